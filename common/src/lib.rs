@@ -1,0 +1,3 @@
+//! What the eBPF program and user space must agree on.
+
+#![no_std]
