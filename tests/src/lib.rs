@@ -1,1 +1,13 @@
-//! Support for the tests.
+//! Support for tests that meet memlens as its users do. A helper that fails panics with the
+//! evidence, which fails the test.
+
+pub mod cgroup;
+pub mod paths;
+pub mod programs;
+pub mod recordings;
+pub mod run;
+pub mod summary;
+pub mod workload;
+
+pub use programs::{memlens, perf, workload};
+pub use run::{Output, Run};

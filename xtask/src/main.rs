@@ -1,1 +1,41 @@
-fn main() {}
+//! Development chores: `cargo xtask --help` lists them.
+
+#[path = "../../tests/src/paths.rs"]
+mod paths;
+mod run;
+mod setup;
+mod test;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::Shell;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    Run(run::Run),
+    Test(test::Test),
+}
+
+impl Task {
+    fn run(self) -> Result<()> {
+        let shell = Shell::new()?;
+        shell.change_dir(paths::workspace());
+        match self {
+            Self::Run(task) => task.run(&shell),
+            Self::Test(task) => task.run(&shell),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    match Task::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! The binary without root, network or outside tools. Plain `cargo test` runs these.
+
+mod workloads;

@@ -1,0 +1,2 @@
+//! The binary on Debian's kernels under QEMU, mostly against the test PMU. Every test is
+//! `#[ignore]`d; run `cargo xtask test guest`.

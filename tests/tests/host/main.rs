@@ -1,0 +1,4 @@
+//! The binary on this machine's kernel, as root and one test at a time. Every test is
+//! `#[ignore]`d; run `cargo xtask test host`.
+
+mod workloads;

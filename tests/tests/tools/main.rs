@@ -1,0 +1,3 @@
+//! The binary against outside tools. Every test is `#[ignore]`d; run `cargo xtask test tools`.
+
+mod oracle;

@@ -1,0 +1,32 @@
+//! The Debian packages that each part of `cargo xtask test` needs.
+
+pub const LINT: &[&str] = &["clang-format-22", "shellcheck"];
+
+pub const TOOLS: &[&str] = &[];
+
+pub const HOST: &[&str] = &[];
+
+pub const GUEST: &[&str] = &[
+    "cpio",
+    "gcc-12",
+    "libelf1",
+    "make",
+    "qemu-system-arm",
+    "qemu-system-x86",
+];
+
+/// What building perf needs.
+pub const PERF: &[&str] = &[
+    "bison",
+    "clang-22",
+    "flex",
+    "libelf-dev",
+    "libnuma-dev",
+    "libtraceevent-dev",
+    "libzstd-dev",
+    "llvm-22",
+    "make",
+    "pkgconf",
+    "xz-utils",
+    "zlib1g-dev",
+];
