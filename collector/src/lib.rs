@@ -1,1 +1,3 @@
 //! The memlens library.
+
+pub mod cgroup;
