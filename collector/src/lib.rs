@@ -1,3 +1,5 @@
 //! The memlens library.
 
 pub mod cgroup;
+pub mod recording;
+pub mod spe;
