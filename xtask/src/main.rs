@@ -1,5 +1,6 @@
 //! Development chores: `cargo xtask --help` lists them.
 
+#[allow(dead_code)]
 #[path = "../../tests/src/paths.rs"]
 mod paths;
 mod run;

@@ -1,2 +1,4 @@
 //! The binary on Debian's kernels under QEMU, mostly against the test PMU. Every test is
 //! `#[ignore]`d; run `cargo xtask test guest`.
+
+mod test_pmu;
