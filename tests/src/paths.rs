@@ -44,9 +44,7 @@ pub fn recordings_expected() -> bool {
     recordings().is_dir() || env::var_os("CI").is_some_and(|value| value == "true")
 }
 
-pub const ARM64_TARGET: &str = "aarch64-unknown-linux-gnu";
-
 /// The static `memlens` and `workload` for the arm64 guest.
 pub fn arm64_binaries() -> PathBuf {
-    target().join(ARM64_TARGET).join("debug")
+    target().join("aarch64-unknown-linux-gnu/debug")
 }

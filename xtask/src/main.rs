@@ -1,11 +1,13 @@
 //! Development chores: `cargo xtask --help` lists them.
 
+mod cross;
 #[allow(dead_code)]
 #[path = "../../tests/src/paths.rs"]
 mod paths;
 mod run;
 mod setup;
 mod test;
+mod vm;
 
 use std::process::ExitCode;
 
@@ -18,6 +20,7 @@ use xshell::Shell;
 enum Task {
     Run(run::Run),
     Test(test::Test),
+    Vm(vm::Vm),
 }
 
 impl Task {
@@ -27,6 +30,7 @@ impl Task {
         match self {
             Self::Run(task) => task.run(&shell),
             Self::Test(task) => task.run(&shell),
+            Self::Vm(task) => task.run(&shell),
         }
     }
 }

@@ -58,7 +58,7 @@ start() {
     local settled=0
     while [ $settled -lt 2 ]; do
         sleep 0.05
-        kill -0 $PROFILER
+        kill -0 "$PROFILER"
         if is_sampling $PROFILER; then settled=$((settled + 1)); else settled=0; fi
     done
     [ ! -d /proc/testpmu ] || cat /proc/testpmu/events >"/out/$STEP.events"
@@ -66,6 +66,6 @@ start() {
 
 # finish: ends the profiler, and fails if it does.
 finish() {
-    kill -TERM $PROFILER
-    wait $PROFILER
+    kill -TERM "$PROFILER"
+    wait "$PROFILER"
 }

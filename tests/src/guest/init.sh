@@ -17,7 +17,7 @@ cd /work || exit
 
 if [ -e /interactive ]; then
     setsid cttyhack sh -e /interactive
-    echo $? >/out/status
+    echo $? >/out/.vm.status
 fi
 
 for script in /steps/*; do

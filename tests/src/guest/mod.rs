@@ -8,6 +8,7 @@ mod access;
 mod image;
 mod outputs;
 mod qemu;
+pub mod source;
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -137,7 +138,7 @@ impl Guest {
         qemu::run_unattended(&self)
     }
 
-    /// Runs `script` on this process's terminal. Its status is in the output file `status`.
+    /// Runs `script` on this process's terminal. Its status is in the output file `.vm.status`.
     pub fn attend(self, script: &str) -> Outputs {
         let guest = self.file("/interactive", format!(". /functions.sh\n{script}\n"));
         qemu::run_attended(&guest)

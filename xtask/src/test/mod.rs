@@ -13,6 +13,7 @@ use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
 use self::tally::Tally;
+use crate::cross::{self, Architecture};
 use crate::paths;
 use crate::setup::{self, apt, guests, packages, perf};
 
@@ -90,6 +91,10 @@ impl Test {
                     shell,
                     &[guests::LINUX_6_1, guests::LINUX_6_12, guests::ARM64],
                 )?;
+                if self.selects("arm64") {
+                    let programs = ["--workspace", "--bin=memlens", "--bin=workload"];
+                    cross::build(shell, Architecture::Arm64, "dev", &programs)?;
+                }
                 tally.cargo_test(self.ignored_tests(shell, &["--test=guest"])?, &[])
             }
             Tier::Install => {
@@ -97,6 +102,13 @@ impl Test {
                 Ok(())
             }
         }
+    }
+
+    /// Whether the test filters leave in any of `module`, which is costly to prepare.
+    fn selects(&self, module: &str) -> bool {
+        let is_filter = |word: &String| !word.starts_with('-');
+        !self.arguments.first().is_some_and(is_filter)
+            || self.arguments.iter().any(|word| word.starts_with(module))
     }
 
     fn cargo_test(&self, shell: &Shell, options: &[&str]) -> Result<Command> {

@@ -3,6 +3,7 @@
 mod faults;
 mod fire;
 mod gate;
+mod simulate;
 
 use clap::Parser;
 
@@ -10,11 +11,13 @@ use clap::Parser;
 enum Workload {
     Faults(faults::Faults),
     Fire(fire::Fire),
+    Simulate(simulate::Simulate),
 }
 
 fn main() -> anyhow::Result<()> {
     match Workload::parse() {
         Workload::Faults(faults) => faults.run(),
         Workload::Fire(fire) => fire.run(),
+        Workload::Simulate(simulate) => simulate.run(),
     }
 }
