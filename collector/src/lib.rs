@@ -1,5 +1,23 @@
-//! The memlens library.
+//! memlens: where a machine's memory time goes. docs/architecture.md has the map.
 
 pub mod cgroup;
+pub mod cli;
+pub mod commands;
+pub mod hardware;
+pub mod output;
 pub mod recording;
 pub mod spe;
+pub mod summary;
+pub mod sys;
+pub mod view;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+/// Tells the user something on standard error, with untrusted names made harmless.
+pub fn notice(message: impl Display) {
+    let message = message.to_string();
+    let lines: Vec<_> = message.lines().map(output::text::printable).collect();
+    // There is nowhere left to report a failure to.
+    let _ = writeln!(io::stderr(), "memlens: {}", lines.join("\n"));
+}

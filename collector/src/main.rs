@@ -1,1 +1,18 @@
-fn main() {}
+//! The `memlens` command.
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+use memlens::cli::Cli;
+
+fn main() -> ExitCode {
+    Cli::parse().run().unwrap_or_else(|error| {
+        // The reader, such as `head`, has all that it wants.
+        if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        memlens::notice(format_args!("error: {error:#}"));
+        ExitCode::FAILURE
+    })
+}

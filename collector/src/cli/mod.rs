@@ -1,0 +1,57 @@
+//! The command line. Options come in groups, one for each topic, that the verbs share.
+
+mod grouping;
+mod output;
+mod sampling;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::commands::{collect::Collect, decode::Decode};
+
+pub use grouping::GroupingOptions;
+pub use output::OutputOptions;
+pub use sampling::{SamplingOptions, TaskOptions};
+
+/// Shows where memory time goes: which cache or memory served each sampled access, how long it
+/// took, and for which cgroup, code and data.
+///
+/// Without a verb, samples the host for 10 s, or until COMMAND ends, and prints a summary.
+#[derive(clap::Parser)]
+#[command(name = "memlens", version, args_conflicts_with_subcommands = true)]
+#[command(subcommand_value_name = "VERB", subcommand_help_heading = "Verbs")]
+pub struct Cli {
+    #[command(subcommand)]
+    verb: Option<Verb>,
+    #[command(flatten)]
+    collect: Collect,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    Decode(Decode),
+}
+
+impl Cli {
+    pub fn run(self) -> Result<ExitCode> {
+        match self.verb {
+            None => self.collect.run(),
+            Some(Verb::Decode(decode)) => decode.run(),
+        }
+    }
+}
+
+/// A duration as people write it: `500ms`, `1.5h`, or a number of seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    const LONGEST: Duration = Duration::from_hours(24 * 365 * 100);
+    let duration = humantime::parse_duration(text)
+        .or_else(|error| humantime::parse_duration(&format!("{text}s")).or(Err(error)))
+        .map_err(|error| format!("{error}; write it as 500ms, 10s or 1h"))?;
+    if (Duration::from_millis(1)..=LONGEST).contains(&duration) {
+        Ok(duration)
+    } else {
+        Err("it must lie between 1ms and 100 years".to_owned())
+    }
+}

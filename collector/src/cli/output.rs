@@ -1,0 +1,42 @@
+//! What is written, and where.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::GroupingOptions;
+use crate::output::{Format, Output};
+use crate::view::View;
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputOptions {
+    /// [default: table, or what the extension of --output implies]
+    #[arg(long, ignore_case = true)]
+    pub format: Option<Format>,
+    /// Write to this file, not to standard output
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Show this many rows for each event, and the rest as "(other)"
+    #[arg(long, value_name = "N")]
+    pub top: Option<NonZeroUsize>,
+}
+
+impl OutputOptions {
+    pub fn format(&self) -> Format {
+        let implied = self.output.as_deref().and_then(Format::from_extension);
+        self.format.or(implied).unwrap_or_default()
+    }
+
+    pub fn view(&self, grouping: &GroupingOptions) -> View {
+        View {
+            overview: grouping.by.is_empty() && self.format().is_for_people(),
+            top: self.top.map(NonZeroUsize::get),
+        }
+    }
+
+    pub fn open(&self, grouping: &GroupingOptions) -> Result<Output> {
+        Output::new(self.format(), self.view(grouping), self.output.as_deref())
+    }
+}

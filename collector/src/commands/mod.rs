@@ -1,0 +1,4 @@
+//! The verbs: each ties its options to the library.
+
+pub mod collect;
+pub mod decode;

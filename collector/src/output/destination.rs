@@ -1,0 +1,70 @@
+//! Standard output, or a file that is never left half written.
+
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
+use std::os::unix::fs::fchown;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use tempfile::NamedTempFile;
+
+use crate::sys::user::Invoker;
+
+pub enum Destination {
+    /// Standard output, a pipe or a device.
+    Stream(Box<dyn Write + Send>),
+    /// `file` is open once the first write has replaced what was at `path`.
+    File { path: PathBuf, file: Option<File> },
+}
+
+impl Destination {
+    pub fn new(path: Option<&Path>) -> Result<Self> {
+        let Some(path) = path.filter(|path| *path != Path::new("-")) else {
+            return Ok(Self::Stream(Box::new(io::stdout())));
+        };
+        let open = || {
+            if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+                return Ok(Self::Stream(Box::new(
+                    File::options().write(true).open(path)?,
+                )));
+            }
+            // A link is followed, not replaced.
+            let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+            temporary_beside(&path)?;
+            io::Result::Ok(Self::File { path, file: None })
+        };
+        open().with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Adds all that `write` gives, or to a file nothing of it.
+    pub fn append(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        let (path, file) = match self {
+            Self::Stream(stream) => return write(stream).context("cannot write the result"),
+            Self::File { path, file } => (&*path, file),
+        };
+        let append = || match file {
+            Some(file) => {
+                let whole = file.stream_position()?;
+                write(file).or_else(|error| file.set_len(whole).and(Err(error)))
+            }
+            None => {
+                let mut temporary = temporary_beside(path)?;
+                write(temporary.as_file_mut())?;
+                temporary.as_file().sync_data()?;
+                *file = Some(temporary.persist(path)?);
+                Ok(())
+            }
+        };
+        append().with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+/// Private, since results can hold addresses, and owned by the user even under sudo.
+fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
+    let directory = path.parent().unwrap_or(path);
+    let temporary = NamedTempFile::with_prefix_in(".memlens-", directory)?;
+    if let Some(invoker) = Invoker::behind_sudo() {
+        fchown(temporary.as_file(), Some(invoker.uid), Some(invoker.gid))?;
+    }
+    Ok(temporary)
+}

@@ -1,0 +1,200 @@
+//! Turns samples and kernel cells into rows.
+//!
+//! Naming a key is slow next to counting, so samples are first grouped by their raw fields, and
+//! each group is named once, when the table is flushed.
+
+use std::hash::BuildHasher;
+use std::time::{Duration, SystemTime};
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use memlens_common::{Field, FieldSet, Part, PartSet, Sample};
+use smallvec::SmallVec;
+
+use super::{Counters, Key, Names, Row, Rows, Source, Stats, Summary, Value};
+
+/// Samples that agree in the fields that the keys need.
+#[derive(Clone, Copy, Debug)]
+pub struct Observed<'a> {
+    /// Those fields, and the time of the first of the samples.
+    pub sample: &'a Sample,
+    pub last_ns: u64,
+    /// Return addresses, innermost first: the kernel's, then the user's.
+    pub stack: &'a [u64],
+}
+
+struct Group {
+    first_ns: u64,
+    last_ns: u64,
+    stack: Box<[u64]>,
+    stats: Stats,
+}
+
+/// An event's number is its place in the `sources` that are given to [`Self::finish`].
+pub struct Aggregator {
+    by: Vec<Key>,
+    latency: Part,
+    fields: FieldSet,
+    indexes: Vec<usize>,
+    hasher: RandomState,
+    lookup: HashTable<u32>,
+    /// For each group, its event and then its raw fields.
+    raw_keys: Vec<u64>,
+    groups: Vec<Group>,
+    rows: Rows,
+}
+
+impl Aggregator {
+    /// How many rows a summary has at most, unless the user says otherwise.
+    pub const DEFAULT_MAX_ROWS: usize = 100_000;
+    const MAX_GROUPS: usize = 1 << 15;
+
+    pub fn new(keys: &[Key], latency: Part, max_rows: usize) -> Self {
+        let by = Key::complete(keys);
+        let fields = Key::fields_of(&by);
+        Self {
+            by,
+            latency,
+            fields,
+            indexes: fields.indexes().collect(),
+            hasher: RandomState::default(),
+            lookup: HashTable::new(),
+            raw_keys: Vec::new(),
+            groups: Vec::new(),
+            rows: Rows::bounded(latency, max_rows),
+        }
+    }
+
+    /// The fields that tell keys apart. The others are dropped.
+    pub fn fields(&self) -> FieldSet {
+        self.fields
+    }
+
+    /// Whether the caller must [`Self::flush`] to keep memory bounded.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.groups.len() >= Self::MAX_GROUPS
+    }
+
+    /// Counts one sample from a source whose `valid` latency parts are known.
+    #[inline]
+    pub fn add_sample(&mut self, event: usize, sample: &Sample, valid: PartSet, stack: &[u64]) {
+        let (last_ns, chosen) = (sample[Field::Time], self.latency);
+        let observed = Observed {
+            sample,
+            last_ns,
+            stack,
+        };
+        (self.group(event, observed)).record(sample, valid.measured_in(sample), chosen);
+    }
+
+    /// Counts samples that the kernel has already summed.
+    pub fn add_cell(&mut self, event: usize, observed: Observed<'_>, stats: &Stats) {
+        self.group(event, observed).merge(stats);
+    }
+
+    /// Counts samples whose key was lost to a full table.
+    pub fn add_overflow(&mut self, event: usize, stats: &Stats) {
+        let key = Row::other_key(&Value::Number(event as u64), self.by.len());
+        self.rows.add(&key, stats);
+    }
+
+    #[inline]
+    fn group(&mut self, event: usize, observed: Observed<'_>) -> &mut Stats {
+        let mut key = SmallVec::<[u64; 20]>::new();
+        key.push(event as u64);
+        key.extend(self.indexes.iter().map(|&it| observed.sample.words[it]));
+        let (hasher, raw_keys, width) = (&self.hasher, &mut self.raw_keys, key.len());
+        let hash = hasher.hash_one(key.as_slice());
+        let first_ns = observed.sample[Field::Time];
+        let same = |&group: &u32| raw_keys[group as usize * width..][..width] == *key;
+        let index = self.lookup.find(hash, same).copied().unwrap_or_else(|| {
+            let index = self.groups.len() as u32;
+            raw_keys.extend_from_slice(&key);
+            self.lookup.insert_unique(hash, index, |&group| {
+                hasher.hash_one(&raw_keys[group as usize * width..][..width])
+            });
+            self.groups.push(Group {
+                first_ns,
+                last_ns: observed.last_ns,
+                stack: observed.stack.into(),
+                stats: Stats::default(),
+            });
+            index
+        });
+        let group = &mut self.groups[index as usize];
+        group.first_ns = group.first_ns.min(first_ns);
+        group.last_ns = group.last_ns.max(observed.last_ns);
+        &mut group.stats
+    }
+
+    /// Names everything counted so far. Afterwards `names` may forget what has ended.
+    pub fn flush(&mut self, names: &mut Names) {
+        let mut sample = Sample::default();
+        let mut key = Vec::new();
+        let raw_keys = self.raw_keys.chunks_exact(self.indexes.len() + 1);
+        for (raw_key, group) in raw_keys.zip(self.groups.drain(..)) {
+            for (&index, &word) in self.indexes.iter().zip(&raw_key[1..]) {
+                sample.words[index] = word;
+            }
+            sample[Field::Time] = group.first_ns;
+            let observed = Observed {
+                sample: &sample,
+                last_ns: group.last_ns,
+                stack: &group.stack,
+            };
+            key.clear();
+            key.push(Value::Number(raw_key[0]));
+            key.extend(self.by[1..].iter().map(|&it| names.value(it, observed)));
+            self.rows.add(&key, &group.stats);
+        }
+        self.raw_keys.clear();
+        self.lookup.clear();
+    }
+
+    /// Ends an interval and starts the next. `aggregated` and `overflowed` are counted here.
+    pub fn finish(
+        &mut self,
+        names: &mut Names,
+        sources: Vec<Source>,
+        mut samples: Counters,
+        start: SystemTime,
+        duration: Duration,
+    ) -> Summary {
+        self.flush(names);
+        let mut rows = self.rows.take();
+        let events: Vec<_> = sources.iter().map(|it| Value::text(&it.event)).collect();
+        let event_of = |row: &Row| row.key[0].as_u64().unwrap_or_default() as usize;
+        // Nothing announces retire latency, and a CPU without it reports zeros.
+        let mut stalls = vec![false; events.len()];
+        for row in &rows {
+            stalls[event_of(row)] |= row.stats.latency(Part::Retire).is_some_and(|it| it.max > 0);
+        }
+        for row in &mut rows {
+            let event = event_of(row);
+            row.key[0] = events[event].clone();
+            if !stalls[event] {
+                row.stats.forget(Part::Retire, self.latency);
+            }
+            if row.is_other() {
+                samples.overflowed += row.stats.samples;
+            } else {
+                samples.aggregated += row.stats.samples;
+            }
+        }
+        let mut summary = Summary {
+            host: names.host.to_string(),
+            start,
+            end: start + duration,
+            duration,
+            by: self.by.clone(),
+            latency: self.latency,
+            unweighted: false,
+            sources,
+            samples,
+            rows,
+        };
+        summary.sort();
+        summary
+    }
+}

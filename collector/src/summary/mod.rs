@@ -1,0 +1,143 @@
+//! The summary: a plain value that every source produces and every view starts from.
+
+mod aggregator;
+mod counters;
+pub mod data_src_text;
+pub mod json;
+mod key;
+mod names;
+mod rows;
+mod source;
+mod stats;
+mod value;
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, anyhow};
+use memlens_common::Part;
+
+pub use aggregator::{Aggregator, Observed};
+pub use counters::Counters;
+pub use key::Key;
+pub use names::Names;
+pub use rows::{Row, Rows};
+pub use source::{Facet, Rate, Source, SourceKind};
+pub use stats::{Bucket, Latency, Stats};
+pub use value::Value;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Summary {
+    pub host: String,
+    pub start: SystemTime,
+    pub end: SystemTime,
+    /// The time that was sampled, which rates are measured against. Gaps are left out.
+    pub duration: Duration,
+    /// The keys of every row. The first is always [`Key::Event`].
+    pub by: Vec<Key>,
+    /// The part that has the histogram, and that shares of latency refer to.
+    pub latency: Part,
+    /// Show every sample as one event. The rows keep their periods either way.
+    pub unweighted: bool,
+    /// One for each value of [`Key::Event`].
+    pub sources: Vec<Source>,
+    pub samples: Counters,
+    pub rows: Vec<Row>,
+}
+
+impl Summary {
+    pub fn source(&self, event: &str) -> Option<&Source> {
+        self.sources.iter().find(|source| source.event == event)
+    }
+
+    pub fn rows_of<'a>(&'a self, event: &'a str) -> impl Iterator<Item = &'a Row> {
+        self.rows.iter().filter(move |row| row.event() == event)
+    }
+
+    /// All of one event's rows together, as displayed.
+    pub fn total(&self, event: &str) -> Stats {
+        let mut total = Stats::default();
+        self.rows_of(event).for_each(|row| total.merge(&row.stats));
+        total.displayed(self.unweighted).into_owned()
+    }
+
+    /// Whether the rows hold `key`, or one that it follows from.
+    pub fn holds(&self, key: Key) -> bool {
+        self.reader(key).is_ok()
+    }
+
+    /// A function that gives `key` for any of the rows.
+    pub fn reader(&self, key: Key) -> Result<impl Fn(&Row) -> Value> {
+        let column = |wanted| self.by.iter().position(|&held| held == wanted);
+        let origin = key.follows_from().and_then(column);
+        let index = column(key).or(origin);
+        if index.is_none() && key != Key::Host {
+            let held: Vec<_> = self.by.iter().map(|key| key.name()).collect();
+            return Err(anyhow!(
+                "this summary does not hold the key `{key}`; it has {}, and the keys that follow \
+                 from them. Collect it with --by {key}",
+                held.join(", ")
+            ));
+        }
+        Ok(move |row: &Row| match index {
+            None => Value::text(&self.host),
+            Some(index) if self.by[index] == key => row.key[index].clone(),
+            Some(index) => key.derive(&row.key[index]),
+        })
+    }
+
+    /// The same samples grouped by `keys`, with those of their companions that the rows hold.
+    pub fn regroup(&self, keys: &[Key]) -> Result<Self> {
+        let mut by = Key::complete(keys);
+        by.retain(|key| keys.contains(key) || self.holds(*key));
+        let readers = by.iter().map(|&key| self.reader(key));
+        let readers = readers.collect::<Result<Vec<_>>>()?;
+        let mut rows = Rows::unbounded(self.latency);
+        let mut key = Vec::new();
+        for row in &self.rows {
+            key.clear();
+            key.extend(readers.iter().map(|read| read(row)));
+            rows.add(&key, &row.stats);
+        }
+        let mut regrouped = self.with_rows(by, rows.take());
+        regrouped.sort();
+        Ok(regrouped)
+    }
+
+    /// A copy that has other rows.
+    pub fn with_rows(&self, by: Vec<Key>, rows: Vec<Row>) -> Self {
+        Self {
+            host: self.host.clone(),
+            sources: self.sources.clone(),
+            by,
+            rows,
+            ..*self
+        }
+    }
+
+    /// Orders the rows by event, then by share of latency and of accesses, "(other)" last.
+    pub fn sort(&mut self) {
+        let (sources, part, unweighted) = (&self.sources, self.latency, self.unweighted);
+        self.rows.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        self.rows.sort_by_cached_key(|row| {
+            let event = sources.iter().position(|it| it.event == row.event());
+            let rank = std::cmp::Reverse(row.stats.rank(part, unweighted));
+            (event, row.is_other(), rank)
+        });
+    }
+
+    /// Keeps the first `count` rows of each event and folds the rest into "(other)".
+    pub fn keep_top(&mut self, count: usize) {
+        let mut kept = Rows::unbounded(self.latency);
+        for rows in self.rows.chunk_by(|a, b| a.event() == b.event()) {
+            for (index, row) in rows.iter().enumerate() {
+                if index < count {
+                    kept.add(&row.key, &row.stats);
+                } else {
+                    kept.add(&Row::other_key(&row.key[0], self.by.len()), &row.stats);
+                }
+            }
+        }
+        self.rows = kept.take();
+        self.sort();
+    }
+}

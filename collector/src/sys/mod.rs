@@ -1,0 +1,7 @@
+//! The only `unsafe` in user space: system calls, wrapped in owned values.
+
+#![allow(unsafe_code)]
+
+pub mod perf;
+pub mod shared;
+pub mod user;

@@ -1,0 +1,97 @@
+//! The table model: a summary made ready to show. Writers lay it out and compute nothing.
+
+mod measure;
+mod notes;
+mod overview;
+mod table;
+
+use crate::summary::{Key, Source, SourceKind, Summary};
+
+pub use measure::{Measure, Statistic};
+pub use notes::about as notes;
+pub use overview::Symptom;
+pub use table::{Cell, Column, Table, abbreviate};
+
+/// What the user asked to see.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct View {
+    /// No keys were named, so a few short tables stand in for one long one.
+    pub overview: bool,
+    /// Rows to show for each event; the rest is folded into "(other)".
+    pub top: Option<usize>,
+}
+
+impl View {
+    /// The keys that the overview of these sources is made from.
+    pub fn overview_keys(sources: &[Source]) -> &'static [Key] {
+        if sources.iter().all(|it| it.kind == SourceKind::PageFaults) {
+            &[Key::Cgroup, Key::Pid]
+        } else {
+            Key::MACHINE_DEFAULT
+        }
+    }
+}
+
+/// One event's part of a report.
+#[derive(Clone, Debug)]
+pub struct Section {
+    pub heading: String,
+    pub tables: Vec<Table>,
+}
+
+/// A summary for people to read.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub heading: String,
+    pub sections: Vec<Section>,
+    /// Sentences on what limits the numbers.
+    pub notes: Vec<String>,
+}
+
+impl Report {
+    const DEFAULT_TOP: usize = 25;
+
+    pub fn new(summary: &Summary, view: View) -> Self {
+        let mut sections: Vec<_> = (summary.sources.iter())
+            .filter(|source| summary.rows_of(&source.event).next().is_some())
+            .map(|source| Section {
+                heading: section_heading(summary, source),
+                tables: Vec::new(),
+            })
+            .collect();
+        let tables = if view.overview {
+            overview::tables(summary, view.top)
+        } else {
+            let mut shown = summary.clone();
+            shown.keep_top(view.top.unwrap_or(Self::DEFAULT_TOP));
+            vec![Table::for_each_event(&shown)]
+        };
+        for tables in tables {
+            for (section, table) in sections.iter_mut().zip(tables) {
+                section
+                    .tables
+                    .extend((!table.rows.is_empty()).then_some(table));
+            }
+        }
+        Self {
+            heading: format!(
+                "{}, {}, {:.2} s: {} samples",
+                summary.host,
+                humantime::format_rfc3339_seconds(summary.start),
+                summary.duration.as_secs_f64(),
+                Cell::Count(summary.samples.seen),
+            ),
+            sections,
+            notes: notes::about(summary),
+        }
+    }
+}
+
+fn section_heading(summary: &Summary, source: &Source) -> String {
+    let samples = Cell::Count(summary.total(&source.event).samples);
+    format!(
+        "{} ({}): {samples} samples",
+        source.event,
+        source.describe()
+    )
+}

@@ -1,0 +1,150 @@
+//! Tables of typed cells, and how a cell reads to people.
+
+use std::fmt;
+
+use super::Measure;
+use crate::summary::{Key, Row, Stats, Summary, Value};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cell {
+    Key(Value),
+    Count(u64),
+    Cycles(f64),
+    /// A fraction of 1.
+    Share(f64),
+    /// Per second.
+    Rate(f64),
+    /// Not measured in these samples.
+    Missing,
+    /// This CPU cannot measure it.
+    Unsupported,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Column {
+    /// For machines.
+    pub name: String,
+    /// For people.
+    pub heading: String,
+    pub numeric: bool,
+}
+
+impl Column {
+    pub fn text(name: impl Into<String>) -> Self {
+        let name = name.into();
+        Self {
+            heading: name.clone(),
+            name,
+            numeric: false,
+        }
+    }
+
+    pub fn number(name: impl Into<String>, heading: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            heading: heading.into(),
+            numeric: true,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Table {
+    /// Empty where the columns say enough.
+    pub title: String,
+    pub columns: Vec<Column>,
+    pub rows: Vec<Vec<Cell>>,
+}
+
+impl Table {
+    /// Every row of a sorted summary with every key and measure.
+    pub fn complete(summary: &Summary) -> Self {
+        let measures = Measure::all(summary);
+        let keys = summary.by.iter().map(|key| Column::text(key.name()));
+        let columns = keys.chain(measures.iter().map(|it| it.column(summary, None)));
+        let mut rows = Vec::with_capacity(summary.rows.len());
+        for of_event in summary.rows.chunk_by(|a, b| a.event() == b.event()) {
+            let total = summary.total(of_event[0].event());
+            rows.extend(
+                of_event
+                    .iter()
+                    .map(|row| cells(summary, row, 0, &measures, &total)),
+            );
+        }
+        Self {
+            title: String::new(),
+            columns: columns.collect(),
+            rows,
+        }
+    }
+
+    /// A table for people for each event that has rows, in the order of the sources.
+    pub fn for_each_event(summary: &Summary) -> Vec<Self> {
+        let tables = summary.sources.iter().map(|source| {
+            let total = summary.total(&source.event);
+            let measures = Measure::shown(summary, &total);
+            // Under its event's heading a row needs no event, unless it has no other key.
+            let first_key = usize::from(summary.by != [Key::Event]);
+            let keys = summary.by[first_key..]
+                .iter()
+                .map(|it| Column::text(it.name()));
+            let numbers = measures.iter().map(|it| it.column(summary, Some(source)));
+            Self {
+                title: String::new(),
+                columns: keys.chain(numbers).collect(),
+                rows: (summary.rows_of(&source.event))
+                    .map(|row| cells(summary, row, first_key, &measures, &total))
+                    .collect(),
+            }
+        });
+        tables.filter(|table| !table.rows.is_empty()).collect()
+    }
+}
+
+fn cells(
+    summary: &Summary,
+    row: &Row,
+    first_key: usize,
+    measures: &[Measure],
+    total: &Stats,
+) -> Vec<Cell> {
+    let stats = row.stats.displayed(summary.unweighted);
+    let keys = row.key[first_key..].iter().cloned().map(Cell::Key);
+    let numbers = measures.iter().map(|it| it.cell(summary, &stats, total));
+    keys.chain(numbers).collect()
+}
+
+/// Three significant digits and a metric prefix: 12.3M.
+pub fn abbreviate(number: f64) -> String {
+    let mut scaled = number;
+    let mut prefixes = ["", "k", "M", "G", "T", "P", "E"].into_iter().peekable();
+    while scaled.abs() >= 999.5 && prefixes.len() > 1 {
+        scaled /= 1000.0;
+        prefixes.next();
+    }
+    let decimals = usize::from(scaled.abs() < 99.95) + usize::from(scaled.abs() < 9.995);
+    format!("{scaled:.decimals$}{}", prefixes.peek().unwrap_or(&""))
+}
+
+impl fmt::Display for Cell {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Key(value) => value.fmt(formatter),
+            Self::Count(count @ ..1000) => count.fmt(formatter),
+            Self::Count(count) => {
+                write!(
+                    formatter,
+                    "{},{:03}",
+                    Self::Count(count / 1000),
+                    count % 1000
+                )
+            }
+            Self::Cycles(cycles) if *cycles < 9.95 => write!(formatter, "{cycles:.1}"),
+            Self::Cycles(cycles) => Self::Count(cycles.round() as u64).fmt(formatter),
+            Self::Share(share) => write!(formatter, "{:.2}%", share * 100.0),
+            Self::Rate(rate) => abbreviate(*rate).fmt(formatter),
+            Self::Missing => formatter.write_str("-"),
+            Self::Unsupported => formatter.write_str("unsupported"),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The one filter evaluator: a chain of range tests that only jumps forwards.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{FieldSet, Sample};
+
+pub const MAX_STEPS: usize = 128;
+/// The jump that keeps the sample.
+pub const ACCEPT: u16 = MAX_STEPS as u16;
+/// The jump that drops the sample.
+pub const REJECT: u16 = ACCEPT + 1;
+
+/// Tests whether `sample.words[field] & mask` lies in `low..=low + span`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Step {
+    pub mask: u64,
+    pub low: u64,
+    pub span: u64,
+    pub field: u32,
+    /// The index of a later step, [`ACCEPT`] or [`REJECT`].
+    pub on_true: u16,
+    pub on_false: u16,
+}
+
+/// A compiled filter. One with no steps keeps everything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Program {
+    pub length: u64,
+    pub steps: [Step; MAX_STEPS],
+}
+
+impl Default for Program {
+    fn default() -> Self {
+        Self::zeroed()
+    }
+}
+
+impl Program {
+    /// The fields that must be filled before [`Self::accepts`].
+    pub fn fields(&self) -> FieldSet {
+        let steps = self.steps.iter().take(self.length as usize);
+        FieldSet(steps.fold(0, |set, step| set | 1 << step.field))
+    }
+
+    #[inline(always)]
+    pub fn accepts(&self, sample: &Sample) -> bool {
+        let mut next = 0;
+        // Jumps go forwards, so the count of steps bounds the loop for the verifier.
+        for _ in 0..self.length {
+            let Some(step) = self.steps.get(usize::from(next)) else {
+                break;
+            };
+            let value = sample.words[step.field as usize % Sample::WORDS] & step.mask;
+            next = if value.wrapping_sub(step.low) <= step.span {
+                step.on_true
+            } else {
+                step.on_false
+            };
+        }
+        next != REJECT
+    }
+}
+
+/// What the scope and the filter say of one cgroup, worked out from its path.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Marks {
+    /// One bit for each filter term about the cgroup that holds.
+    pub terms: u64,
+    /// [`Self::INCLUDED`] and [`Self::EXCLUDED`].
+    pub scope: u64,
+}
+
+impl Marks {
+    pub const INCLUDED: u64 = 1;
+    pub const EXCLUDED: u64 = 2;
+
+    /// `only_included` says that the user named the cgroups to keep. Exclusion always wins.
+    #[inline(always)]
+    pub const fn in_scope(self, only_included: bool) -> bool {
+        self.scope & Self::EXCLUDED == 0 && (!only_included || self.scope & Self::INCLUDED != 0)
+    }
+
+    #[inline(always)]
+    pub const fn union(self, other: Self) -> Self {
+        Self {
+            terms: self.terms | other.terms,
+            scope: self.scope | other.scope,
+        }
+    }
+}
