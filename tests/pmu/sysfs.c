@@ -62,6 +62,8 @@ int sysfs_describe(struct unit *unit)
 		     file++)
 			error |= add_file(directory, file);
 	}
+	// The one file that no real driver has, so that output can be labelled as made up.
+	error |= add_file(directory, &(struct sysfs_file){"caps", "simulated", "1"});
 	if (design->pmu_name)
 		error |= add_file(directory,
 				  &(struct sysfs_file){"caps", "pmu_name", design->pmu_name});

@@ -1,10 +1,12 @@
 //! Debian's kernels under QEMU, with the test PMU and no network.
 //!
-//! A boot takes seconds, so give one guest many steps, keep its [`Outputs`] in a `LazyLock`, and
-//! check each step in a test of its own. A step is a shell script that stops at its first error.
+//! A boot takes seconds, so give one guest many steps, keep its [`Outputs`] in a `LazyLock` or in
+//! [`BothKernels`], and check each step in a test of its own.
+//! A step is a shell script that stops at its first error.
 //! It runs as root in /work with busybox, `memlens`, `workload` and what functions.sh defines.
 
 mod access;
+mod both;
 mod image;
 mod outputs;
 mod qemu;
@@ -15,6 +17,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 pub use self::access::{Access, lines};
+pub use self::both::BothKernels;
 use self::image::Image;
 pub use self::outputs::Outputs;
 use crate::{paths, programs};

@@ -1,8 +1,6 @@
 //! The test PMU itself, seen through unmodified perf, so that other tests can trust it.
 
-use std::sync::LazyLock;
-
-use memlens_tests::guest::{Guest, Kernel, Outputs};
+use memlens_tests::guest::{BothKernels, Guest, Kernel, Outputs};
 use memlens_tests::summary::number;
 
 const SCENARIO: &str = "\
@@ -20,7 +18,7 @@ fn record(model: &str, options: &str, fields: &str) -> String {
     )
 }
 
-fn boot(kernel: Kernel) -> Outputs {
+fn guest(kernel: Kernel) -> Guest {
     let loads = "-e cpu/mem-loads,ldlat=30/pp";
     let grouped = "-e '{cpu/mem-loads-aux/,cpu/mem-loads,ldlat=30/pp}'";
     let parts = "ip,weight,ins_lat,retire_lat";
@@ -52,11 +50,9 @@ fn boot(kernel: Kernel) -> Outputs {
             "hybrid",
             "pmu alderlake; cd /sys/bus/event_source/devices; cat cpu_core/cpus cpu_atom/cpus",
         )
-        .boot()
 }
 
-static OLD: LazyLock<Outputs> = LazyLock::new(|| boot(Kernel::Linux6_1));
-static NEW: LazyLock<Outputs> = LazyLock::new(|| boot(Kernel::Linux6_12));
+static GUESTS: BothKernels = BothKernels::new(guest);
 
 /// The step's lines, with single spaces.
 fn printed(outputs: &Outputs, step: &str) -> Vec<String> {
@@ -73,7 +69,7 @@ fn printed(outputs: &Outputs, step: &str) -> Vec<String> {
 #[test]
 #[ignore = "needs QEMU"]
 fn pebs_keeps_loads_above_the_threshold() {
-    for outputs in [&OLD, &NEW] {
+    for (_, outputs) in GUESTS.each() {
         let [line] = &printed(outputs, "skylake")[..] else {
             panic!("{}", outputs.step("skylake"));
         };
@@ -88,24 +84,33 @@ fn pebs_keeps_loads_above_the_threshold() {
 #[test]
 #[ignore = "needs QEMU"]
 fn weight_parts_are_written_or_garbage_by_cpu_and_kernel() {
-    assert_eq!(printed(&OLD, "icelake"), ["70 42405 42405 401000"]);
-    assert_eq!(printed(&NEW, "icelake"), ["70 0 0 401000"]);
-    assert_eq!(printed(&OLD, "granite"), ["70 90 42405 401000"]);
-    assert_eq!(printed(&NEW, "granite"), ["70 90 5 401000"]);
-    assert_eq!(printed(&NEW, "power9")[0], "70 42405 42405 401000");
+    assert_eq!(
+        printed(GUESTS.linux_6_1(), "icelake"),
+        ["70 42405 42405 401000"]
+    );
+    assert_eq!(printed(GUESTS.linux_6_12(), "icelake"), ["70 0 0 401000"]);
+    assert_eq!(
+        printed(GUESTS.linux_6_1(), "granite"),
+        ["70 90 42405 401000"]
+    );
+    assert_eq!(printed(GUESTS.linux_6_12(), "granite"), ["70 90 5 401000"]);
+    assert_eq!(
+        printed(GUESTS.linux_6_12(), "power9")[0],
+        "70 42405 42405 401000"
+    );
 }
 
 #[test]
 #[ignore = "needs QEMU"]
 fn sapphire_rapids_loads_need_their_leader() {
-    NEW.step("no-aux").says("auxiliary event");
-    assert_eq!(printed(&NEW, "aux"), ["70 90 0 401000"]);
+    GUESTS.linux_6_12().step("no-aux").says("auxiliary event");
+    assert_eq!(printed(GUESTS.linux_6_12(), "aux"), ["70 90 0 401000"]);
 }
 
 #[test]
 #[ignore = "needs QEMU"]
 fn ibs_samples_everything_and_times_only_misses() {
-    for outputs in [&OLD, &NEW] {
+    for (_, outputs) in GUESTS.each() {
         let expected = ["70 401000", "0 401010", "0 401020", "0 401030"];
         assert_eq!(printed(outputs, "ibs"), expected);
         outputs.step("ibs-user").says("Invalid argument");
@@ -115,7 +120,7 @@ fn ibs_samples_everything_and_times_only_misses() {
 #[test]
 #[ignore = "needs QEMU"]
 fn a_fixed_period_without_wakeups_batches_around_the_handler() {
-    for outputs in [&OLD, &NEW] {
+    for (_, outputs) in GUESTS.each() {
         outputs.step("large").success();
         let stats = outputs.stats("large");
         assert_eq!(number(&stats, "/delivered"), 4, "{stats}");
@@ -126,6 +131,6 @@ fn a_fixed_period_without_wakeups_batches_around_the_handler() {
 #[test]
 #[ignore = "needs QEMU"]
 fn a_hybrid_divides_its_cpus() {
-    assert_eq!(printed(&OLD, "hybrid"), ["0", "1"]);
-    assert_eq!(printed(&NEW, "hybrid"), ["0", "1"]);
+    assert_eq!(printed(GUESTS.linux_6_1(), "hybrid"), ["0", "1"]);
+    assert_eq!(printed(GUESTS.linux_6_12(), "hybrid"), ["0", "1"]);
 }
