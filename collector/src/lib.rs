@@ -6,6 +6,7 @@ pub mod commands;
 pub mod hardware;
 pub mod output;
 pub mod recording;
+pub mod saved;
 pub mod spe;
 pub mod summary;
 pub mod sys;

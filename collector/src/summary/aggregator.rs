@@ -192,6 +192,7 @@ impl Aggregator {
             unweighted: false,
             sources,
             samples,
+            down: None,
             rows,
         };
         summary.sort();

@@ -49,6 +49,10 @@ counters! {
     slowed,
     /// Nanoseconds for which the PMU was released.
     paused_ns,
+    /// Nanoseconds for which the source could not be sampled.
+    down_ns,
+    /// Intervals that an output lost to a full or stalled disk.
+    unsaved_intervals,
     /// Estimated nanoseconds of CPU time that sampling and memlens itself took.
     overhead_ns,
 }

@@ -10,6 +10,7 @@ use memlens_common::latency::{BUCKETS, SUB_BUCKET_BITS, bucket_of, bucket_range}
 use serde::{Deserialize, Serialize};
 
 use super::{Bucket, Counters, Key, Latency, Row, Source, Stats, Summary, Value};
+use crate::saved::parse_rfc3339;
 
 pub const FORMAT: u32 = 1;
 
@@ -26,6 +27,7 @@ pub struct SummaryJson<'a> {
     unweighted: bool,
     sources: Cow<'a, [Source]>,
     samples: Counters,
+    down: Option<String>,
     rows: Vec<RowJson<'a>>,
 }
 
@@ -80,6 +82,7 @@ impl<'a> From<&'a Summary> for SummaryJson<'a> {
             unweighted: summary.unweighted,
             sources: summary.sources.as_slice().into(),
             samples: summary.samples,
+            down: summary.down.clone(),
             rows: (summary.rows.iter().map(|row| row_json(summary, row))).collect(),
         }
     }
@@ -126,14 +129,18 @@ fn row_json<'a>(summary: &Summary, row: &Row) -> RowJson<'a> {
     }
 }
 
+pub fn unknown_format(format: u32) -> anyhow::Error {
+    anyhow!("the summary has format {format}, and this memlens reads {FORMAT}; upgrade memlens")
+}
+
 impl TryFrom<SummaryJson<'_>> for Summary {
     type Error = anyhow::Error;
 
     fn try_from(json: SummaryJson<'_>) -> Result<Self> {
+        ensure!(json.format == FORMAT, unknown_format(json.format));
         ensure!(
-            json.format == FORMAT && json.sub_bucket_bits == SUB_BUCKET_BITS,
-            "the summary has format {}, and this memlens reads format {FORMAT}; upgrade memlens",
-            json.format
+            json.sub_bucket_bits == SUB_BUCKET_BITS,
+            "`sub_bucket_bits` must be {SUB_BUCKET_BITS} in format {FORMAT}"
         );
         let by = json.by.iter().map(|name| name.parse());
         let by: Vec<Key> = by
@@ -144,7 +151,7 @@ impl TryFrom<SummaryJson<'_>> for Summary {
             "`by` must start with `event`"
         );
         let time = |text: &str| -> Result<SystemTime> {
-            humantime::parse_rfc3339(text).with_context(|| format!("{text:?} is not a UTC time"))
+            parse_rfc3339(text).with_context(|| format!("{text:.40?} is not an RFC 3339 time"))
         };
         let rows = json.rows.into_iter().map(|row| read_row(&by, row));
         Ok(Self {
@@ -159,6 +166,7 @@ impl TryFrom<SummaryJson<'_>> for Summary {
             unweighted: json.unweighted,
             sources: json.sources.into_owned(),
             samples: json.samples,
+            down: json.down,
         })
     }
 }

@@ -41,10 +41,15 @@ pub struct Summary {
     /// One for each value of [`Key::Event`].
     pub sources: Vec<Source>,
     pub samples: Counters,
+    /// Why memory was not being sampled when the interval ended.
+    pub down: Option<String>,
     pub rows: Vec<Row>,
 }
 
 impl Summary {
+    /// The reason in [`Self::down`] after `memlens pause`.
+    pub const PAUSED: &str = "paused";
+
     pub fn source(&self, event: &str) -> Option<&Source> {
         self.sources.iter().find(|source| source.event == event)
     }
@@ -108,6 +113,7 @@ impl Summary {
         Self {
             host: self.host.clone(),
             sources: self.sources.clone(),
+            down: self.down.clone(),
             by,
             rows,
             ..*self

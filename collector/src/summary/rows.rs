@@ -82,6 +82,10 @@ impl Rows {
         self.entries.insert(key.into(), entry);
     }
 
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+
     /// Empties the table, in the order that keys first came.
     pub fn take(&mut self) -> Vec<Row> {
         self.floors.clear();

@@ -20,6 +20,8 @@ fn why_empty(summary: &Summary) -> Option<String> {
     let faults = (summary.sources.iter()).all(|it| it.kind == SourceKind::PageFaults);
     let reason = if !summary.rows.is_empty() {
         return None;
+    } else if let Some(reason) = summary.down.as_ref().filter(|_| samples.down_ns > 0) {
+        reason.trim_end_matches('.').to_owned()
     } else if samples.filtered > 0 {
         format!(
             "{} samples were outside the filter or the scope. Widen them, or sample for longer",
@@ -76,6 +78,14 @@ fn losses(summary: &Summary) -> impl Iterator<Item = String> {
         (
             samples.paused_ns / 1_000_000,
             "ms were not sampled, because the PMU was released",
+        ),
+        (
+            samples.down_ns / 1_000_000,
+            "ms were not sampled, because the source was down",
+        ),
+        (
+            samples.unsaved_intervals,
+            "intervals were not saved, because a disk was full or stalled",
         ),
     ];
     let happened = losses.into_iter().filter(|&(count, _)| count > 0);

@@ -1,0 +1,16 @@
+//! Saved summaries: keeping them in a directory, reading them back, and merging them.
+
+mod digest;
+mod directory;
+mod documents;
+mod merge;
+mod parse;
+mod read;
+mod retention;
+mod time;
+
+pub use directory::{Directory, Policy, frame};
+pub use documents::recognises;
+pub use merge::Merger;
+pub use read::{Detail, Reader};
+pub use time::{TimeRange, parse_rfc3339, parse_time};

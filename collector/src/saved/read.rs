@@ -1,0 +1,173 @@
+//! Reads saved summaries from files, directories and streams.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::mem;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::documents::Documents;
+use super::parse::{self, Parsed};
+use super::{Merger, TimeRange, digest};
+use crate::summary::{Key, Source, Summary};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Detail {
+    /// Each interval as it was saved.
+    #[default]
+    Intervals,
+    /// Runs of like intervals come already merged, which is much faster.
+    Totals,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reader {
+    pub range: TimeRange,
+    pub detail: Detail,
+}
+
+type Visit<'a> = &'a mut dyn FnMut(Summary) -> Result<()>;
+
+impl Reader {
+    /// Visits the summaries in a file, or in the files under a directory. Returns notices.
+    pub fn read_path(&self, path: &Path, visit: Visit<'_>) -> Result<Vec<String>> {
+        if !path.is_dir() {
+            return self.read_file(path, visit);
+        }
+        let mut files = Vec::new();
+        find_files(path, &mut files).with_context(|| format!("cannot read {}", path.display()))?;
+        ensure!(
+            !files.is_empty(),
+            "{} holds no saved summaries: no file's name ends in .json or .jsonl, with or without \
+             .zst or .gz",
+            path.display()
+        );
+        files.sort();
+        let mut notices = Vec::new();
+        for file in files {
+            match self.read_file(&file, visit) {
+                Ok(more) => notices.extend(more),
+                // A running collector deletes its oldest files.
+                Err(_) if !file.exists() => notices.push(format!("{} is gone", file.display())),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(notices)
+    }
+
+    /// The same for a stream, which messages call `name`.
+    pub fn read(&self, input: impl Read, name: &str, visit: Visit<'_>) -> Result<Vec<String>> {
+        let notice = self.read_with(input, parse::threads(), visit);
+        let notice = notice.with_context(|| name.to_owned())?;
+        Ok(Vec::from_iter(notice.map(|it| format!("{name}: {it}"))))
+    }
+
+    fn read_file(&self, path: &Path, visit: Visit<'_>) -> Result<Vec<String>> {
+        let name = path.display().to_string();
+        let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
+        let wants_totals = self.detail == Detail::Totals;
+        if (wants_totals || !self.range.is_everything())
+            && let Some(totals) = digest::read(&file)
+        {
+            if !(totals.iter()).any(|it| self.range.touches(it.start, it.end)) {
+                return Ok(Vec::new());
+            }
+            let inside =
+                |it: &Summary| self.range.contains(it.start) && self.range.contains(it.end);
+            if wants_totals && totals.iter().all(inside) {
+                totals.into_iter().try_for_each(visit).context(name)?;
+                return Ok(Vec::new());
+            }
+        }
+        self.read(file, &name, visit)
+    }
+
+    pub(super) fn read_with(
+        &self,
+        input: impl Read,
+        threads: usize,
+        visit: Visit<'_>,
+    ) -> Result<Option<String>> {
+        let mut documents = Documents::new(input)?;
+        let mut run = Run::default();
+        let mut unfinished = None;
+        parse::each(
+            &mut documents,
+            self.range,
+            threads,
+            &mut |parsed| match parsed {
+                Parsed::Unfinished(line) => {
+                    unfinished = Some(line);
+                    Ok(())
+                }
+                Parsed::Summary(summary) if self.detail == Detail::Totals => {
+                    run.add(*summary, visit)
+                }
+                Parsed::Summary(summary) => visit(*summary),
+            },
+        )?;
+        run.end(visit)?;
+        Ok(match unfinished {
+            // A frame cut short is what a crash leaves, and must not keep other files from use.
+            Some(1) if !documents.is_cut_short => {
+                bail!("it ends in the middle of its only summary")
+            }
+            Some(line) => Some(format!(
+                "the summary at line {line} is cut short, and was left out"
+            )),
+            None if documents.is_cut_short => {
+                Some("it is cut short; every finished summary was read".to_owned())
+            }
+            None => None,
+        })
+    }
+}
+
+/// Consecutive summaries that differ only in their samples, so that merging loses only their times.
+#[derive(Default)]
+struct Run {
+    host: String,
+    by: Vec<Key>,
+    sources: Vec<Source>,
+    merger: Merger,
+}
+
+impl Run {
+    /// Wide keys such as addresses repeat little, and the caller may be about to drop them.
+    const MAX_ROWS: usize = 20_000;
+
+    fn add(&mut self, summary: Summary, visit: Visit<'_>) -> Result<()> {
+        let shape = (&summary.host, &summary.by, &summary.sources);
+        if shape != (&self.host, &self.by, &self.sources)
+            || self.merger.row_count() > Self::MAX_ROWS
+        {
+            self.end(visit)?;
+            (self.host, self.by, self.sources) =
+                (shape.0.clone(), shape.1.clone(), shape.2.clone());
+        }
+        self.merger.add(summary)
+    }
+
+    fn end(&mut self, visit: Visit<'_>) -> Result<()> {
+        mem::take(&mut self.merger).finish().map_or(Ok(()), visit)
+    }
+}
+
+fn find_files(directory: &Path, files: &mut Vec<PathBuf>) -> std::io::Result<()> {
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        let name = entry.file_name();
+        let name = name.to_string_lossy();
+        let plain = name.trim_end_matches(".zst").trim_end_matches(".gz");
+        // Hidden files are other programs' partial copies and metadata.
+        if name.starts_with('.') {
+        } else if entry.file_type()?.is_dir() {
+            find_files(&entry.path(), files)?;
+        } else if (plain.ends_with(".json") || plain.ends_with(".jsonl")) && entry.path().is_file()
+        {
+            files.push(entry.path());
+        }
+    }
+    Ok(())
+}
