@@ -3,6 +3,7 @@
 pub mod cgroup;
 pub mod cli;
 pub mod commands;
+pub mod filter;
 pub mod hardware;
 pub mod output;
 pub mod recording;

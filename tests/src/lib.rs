@@ -2,6 +2,7 @@
 //! evidence, which fails the test.
 
 pub mod cgroup;
+pub mod expressions;
 pub mod guest;
 pub mod paths;
 pub mod programs;

@@ -1,5 +1,6 @@
 //! Cgroups: where they are mounted, what they are called, and which of them are selected.
 
+mod keys;
 mod layout;
 mod mount;
 mod node;

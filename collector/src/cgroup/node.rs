@@ -13,13 +13,17 @@ use super::{Cgroup, layout};
 
 const SHORT_ID_LENGTH: usize = 12;
 
+/// A pod's namespace and name.
+type PodName = (Arc<str>, Arc<str>);
+
 /// Reads each source at most once between calls to `refresh`.
 #[derive(Debug)]
 pub struct Node {
     root: PathBuf,
-    /// The namespace and name of each pod, by UID.
-    pods: Option<HashMap<String, (Arc<str>, Arc<str>)>>,
-    containers: Option<HashMap<String, Arc<str>>>,
+    /// By UID.
+    pods: Option<HashMap<String, PodName>>,
+    /// By id. None records a search that found nothing.
+    containers: Option<HashMap<String, Option<Arc<str>>>>,
 }
 
 impl Default for Node {
@@ -67,7 +71,7 @@ impl Node {
         changed
     }
 
-    fn pod(&mut self, uid: &str) -> Option<(Arc<str>, Arc<str>)> {
+    fn pod(&mut self, uid: &str) -> Option<PodName> {
         let pods = self.pods.get_or_insert_with(|| {
             // NAMESPACE_POD_UID; Kubernetes allows no `_` within a name.
             let pods = list(&self.root.join("var/log/pods")).filter_map(|entry| {
@@ -84,11 +88,11 @@ impl Node {
         let root = &self.root;
         let listed = self.containers.get_or_insert_with(|| {
             // The kubelet's name comes last, so that it wins over CRI-O's longer one.
-            podman_names(root).chain(kubelet_names(root)).collect()
+            let names = podman_names(root).chain(kubelet_names(root));
+            names.map(|(id, name)| (id, Some(name))).collect()
         });
-        let name = listed.get(id).cloned();
-        let name = name.or_else(|| containerd_name(root, id));
-        name.or_else(|| docker_name(root, id))
+        let search = || containerd_name(root, id).or_else(|| docker_name(root, id));
+        listed.entry_ref(id).or_insert_with(search).clone()
     }
 }
 

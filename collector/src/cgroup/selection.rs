@@ -47,6 +47,12 @@ impl Selection {
         !self.included.is_empty()
     }
 
+    /// False if the names of pods are enough to decide.
+    pub fn needs_paths(&self) -> bool {
+        let mut arguments = self.included.iter().chain(&self.excluded);
+        arguments.any(|it| !matches!(it.pattern, Pattern::Pod { .. }))
+    }
+
     pub fn includes(&self, cgroup: &Cgroup) -> bool {
         self.included.iter().any(|it| it.pattern.matches(cgroup))
     }

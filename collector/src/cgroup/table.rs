@@ -102,6 +102,7 @@ impl Cgroups {
     /// To be called once the samples so far have their names. A removed cgroup stays for one more
     /// round, since samples from before its removal may still be in the kernel.
     pub fn forget_removed(&mut self) {
+        self.node.refresh();
         for id in mem::replace(&mut self.removed_earlier, mem::take(&mut self.removed)) {
             self.by_id.remove(&id);
             self.unnamed.remove(&id);

@@ -12,6 +12,9 @@ pub struct GroupingOptions {
     /// Group by these keys, such as level,cgroup or pid,symbol
     #[arg(long, value_name = "KEY,...", value_delimiter = ',', long_help = by_help())]
     pub by: Vec<Key>,
+    /// Count deeper cgroups under their ancestor at this depth; the root is at 0
+    #[arg(long, value_name = "N")]
+    pub cgroup_depth: Option<usize>,
     /// The latency that gets the histogram [default: weight, or retire_lat for :R events]
     #[arg(long, value_name = "PART", value_parser = part_parser())]
     pub latency: Option<Part>,

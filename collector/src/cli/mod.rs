@@ -1,5 +1,6 @@
 //! The command line. Options come in groups, one for each topic, that the verbs share.
 
+mod filtering;
 mod grouping;
 mod output;
 mod sampling;
@@ -11,6 +12,7 @@ use anyhow::Result;
 
 use crate::commands::{collect::Collect, decode::Decode};
 
+pub use filtering::FilterOptions;
 pub use grouping::GroupingOptions;
 pub use output::OutputOptions;
 pub use sampling::{SamplingOptions, TaskOptions};

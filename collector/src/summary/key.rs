@@ -6,6 +6,7 @@ use std::str::FromStr;
 use memlens_common::{DataSrc, Field, FieldSet};
 
 use super::{Value, data_src_text};
+use crate::cgroup::Cgroups;
 
 macro_rules! keys {
     ($($key:ident $name:literal $(| $alias:literal)* => [$($field:ident),*];)*) => {
@@ -118,12 +119,14 @@ impl Key {
 
     /// The key whose value decides this one's.
     pub fn follows_from(self) -> Option<Self> {
-        (self != Self::DataSrc && self.fields() == Field::DataSrc.into()).then_some(Self::DataSrc)
+        let mut origins = [Self::DataSrc, Self::Cgroup].into_iter();
+        origins.find(|&origin| self != origin && self.fields() == origin.fields())
     }
 
     /// This key's value, given that of [`Self::follows_from`].
-    pub fn derive(self, origin: &Value) -> Value {
+    pub fn derive(self, origin: &Value, cgroups: &mut Cgroups) -> Value {
         match origin {
+            Value::Text(path) => cgroups.describe(path).value(self),
             Value::Address(raw) => data_src_text::value(self, DataSrc(*raw)),
             Value::Other => Value::Other,
             _ => Value::Unknown,

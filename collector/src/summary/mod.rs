@@ -11,6 +11,7 @@ mod source;
 mod stats;
 mod value;
 
+use std::cell::RefCell;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow};
@@ -83,10 +84,11 @@ impl Summary {
                 held.join(", ")
             ));
         }
+        let cgroups = RefCell::default();
         Ok(move |row: &Row| match index {
             None => Value::text(&self.host),
             Some(index) if self.by[index] == key => row.key[index].clone(),
-            Some(index) => key.derive(&row.key[index]),
+            Some(index) => key.derive(&row.key[index], &mut cgroups.borrow_mut()),
         })
     }
 

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use memlens_common::{Field, Sample};
 
 use super::{Key, Observed, Value, data_src_text};
+use crate::cgroup::Cgroups;
 
 /// What is known about the machine that the samples came from.
 #[derive(Default)]
 pub struct Names {
     pub host: Arc<str>,
+    pub cgroups: Cgroups,
+    pub cgroup_depth: Option<usize>,
 }
 
 impl Names {
@@ -25,6 +28,9 @@ impl Names {
         };
         match key {
             Key::Host => Value::Text(self.host.clone()),
+            Key::Cgroup | Key::Unit | Key::Namespace | Key::Pod | Key::Container => {
+                (self.cgroups).value(key, sample[Field::Cgroup], self.cgroup_depth)
+            }
             Key::Pid => number(Field::Pid),
             Key::Tid => number(Field::Tid),
             Key::Cpu => number(Field::Cpu),
