@@ -7,7 +7,9 @@ use memlens_common::{DataSrc, Part, Sample};
 
 use super::*;
 use crate::cgroup::Cgroups;
-use crate::summary::{Counters, Facet, Key, Row, SourceKind, Stats, Summary, Value};
+use crate::summary::{
+    Aggregator, Counters, Facet, Key, Names, Row, SourceKind, Stats, Summary, Value,
+};
 
 /// From real recordings: an Intel L1 hit with both TLB levels set, and a Zen RAM hit.
 const INTEL_L1: u64 = 0x102_6810_0142;
@@ -287,26 +289,29 @@ fn summary() -> Summary {
         .into(),
         stats: Stats::new(samples, samples, samples.into()),
     };
-    Summary {
+    let mut names = Names {
         host: "db1".into(),
-        start: SystemTime::UNIX_EPOCH,
-        end: SystemTime::UNIX_EPOCH,
-        duration: Duration::ZERO,
-        by: vec![Key::Event, Key::DataSrc, Key::Cgroup],
-        latency: Part::Weight,
-        unweighted: false,
-        sources: vec![source("loads", &[Part::Weight])],
-        samples: Counters {
+        ..Names::default()
+    };
+    let empty = Aggregator::new(&[Key::DataSrc, Key::Cgroup], Part::Weight, 100).finish(
+        &mut names,
+        vec![source("loads", &[Part::Weight])],
+        Counters {
             seen: 15,
             aggregated: 15,
             ..Counters::default()
         },
+        SystemTime::UNIX_EPOCH,
+        Duration::ZERO,
+    );
+    Summary {
         rows: vec![
             row(1, INTEL_L1, "/a"),
             row(2, ZEN_RAM, "/a/web.service"),
             row(4, LEGACY_RAM | 1 << 37, "/b"),
             row(8, BEYOND_L3, "/b"),
         ],
+        ..empty
     }
 }
 
