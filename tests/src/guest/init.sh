@@ -10,6 +10,8 @@ mount -t sysfs none /sys
 mount -t securityfs none /sys/kernel/security
 mount -t tracefs none /sys/kernel/tracing
 mount -t cgroup2 none /sys/fs/cgroup
+# As under systemd. Until some controller is enabled, cgroups lack the perf_event one too.
+echo +pids >/sys/fs/cgroup/cgroup.subtree_control
 ip link set lo up
 hostname simulated-guest
 chmod 1777 /tmp /out /work

@@ -46,6 +46,21 @@ fn guest(kernel: Kernel) -> Guest {
                 "pmu skylake; perf record -qaB --no-bpf-event --synth=no -d -W -c 100 -o data {loads} -- workload fire many"
             ),
         )
+        .file("stream", "data_src=2 weight=70 accesses=2500 repeat=10\n")
+        .step("period", &record("skylake", "-e mem-loads:pp -c 1000", "ip").replace("scenario", "stream"))
+        .step(
+            "cgroup",
+            "pmu icelake; mkdir /sys/fs/cgroup/chosen
+            start perf record -qaB --no-bpf-event --synth=no -e mem-loads:pp -G chosen -o data
+            workload fire scenario; in_cgroup chosen/below workload fire scenario
+            finish || true; perf script -i data -F comm",
+        )
+        .step(
+            "task",
+            "pmu skylake
+            perf record -qB --no-bpf-event --synth=no -e mem-loads:pp -o data -- workload fire scenario
+            perf script -i data -F comm",
+        )
         .step(
             "hybrid",
             "pmu alderlake; cd /sys/bus/event_source/devices; cat cpu_core/cpus cpu_atom/cpus",
@@ -133,4 +148,21 @@ fn a_fixed_period_without_wakeups_batches_around_the_handler() {
 fn a_hybrid_divides_its_cpus() {
     assert_eq!(printed(GUESTS.linux_6_1(), "hybrid"), ["0", "1"]);
     assert_eq!(printed(GUESTS.linux_6_12(), "hybrid"), ["0", "1"]);
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn a_stream_of_accesses_is_sampled_once_a_period() {
+    for (_, outputs) in GUESTS.each() {
+        assert_eq!(printed(outputs, "period").len(), 25);
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn task_and_cgroup_events_see_their_own_loads() {
+    for (_, outputs) in GUESTS.each() {
+        assert_eq!(printed(outputs, "task"), ["workload"; 2]);
+        assert_eq!(printed(outputs, "cgroup").len(), 2);
+    }
 }
