@@ -1,6 +1,7 @@
 //! Development chores: `cargo xtask --help` lists them.
 
 mod cross;
+mod dist;
 #[allow(dead_code)]
 #[path = "../../tests/src/paths.rs"]
 mod paths;
@@ -18,6 +19,7 @@ use xshell::Shell;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    Dist(dist::Dist),
     Run(run::Run),
     Test(test::Test),
     Vm(vm::Vm),
@@ -28,6 +30,7 @@ impl Task {
         let shell = Shell::new()?;
         shell.change_dir(paths::workspace());
         match self {
+            Self::Dist(task) => task.run(&shell),
             Self::Run(task) => task.run(&shell),
             Self::Test(task) => task.run(&shell),
             Self::Vm(task) => task.run(&shell),

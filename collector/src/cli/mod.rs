@@ -10,6 +10,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use crate::commands::generate::Generate;
+use crate::commands::pause::{Pause, Resume};
 use crate::commands::{collect::Collect, decode::Decode};
 
 pub use filtering::FilterOptions;
@@ -34,6 +36,9 @@ pub struct Cli {
 #[derive(clap::Subcommand)]
 enum Verb {
     Decode(Decode),
+    Pause(Pause),
+    Resume(Resume),
+    Generate(Generate),
 }
 
 impl Cli {
@@ -41,6 +46,9 @@ impl Cli {
         match self.verb {
             None => self.collect.run(),
             Some(Verb::Decode(decode)) => decode.run(),
+            Some(Verb::Pause(pause)) => pause.run(),
+            Some(Verb::Resume(resume)) => resume.run(),
+            Some(Verb::Generate(generate)) => generate.run(),
         }
     }
 }

@@ -2,3 +2,5 @@
 
 pub mod collect;
 pub mod decode;
+pub mod generate;
+pub mod pause;

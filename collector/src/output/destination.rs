@@ -1,8 +1,8 @@
 //! Standard output, or a file that is never left half written.
 
-use std::fs::{self, File};
-use std::io::{self, Seek, Write};
-use std::os::unix::fs::fchown;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Seek, SeekFrom, Write};
+use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -14,7 +14,11 @@ pub enum Destination {
     /// Standard output, a pipe or a device.
     Stream(Box<dyn Write + Send>),
     /// `file` is open once the first write has replaced what was at `path`.
-    File { path: PathBuf, file: Option<File> },
+    File {
+        path: PathBuf,
+        file: Option<File>,
+        is_public: bool,
+    },
 }
 
 impl Destination {
@@ -31,25 +35,49 @@ impl Destination {
             // A link is followed, not replaced.
             let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
             temporary_beside(&path)?;
-            io::Result::Ok(Self::File { path, file: None })
+            io::Result::Ok(Self::File {
+                path,
+                file: None,
+                is_public: false,
+            })
         };
         open().with_context(|| format!("cannot write {}", path.display()))
     }
 
+    /// Makes the next write replace the file with one that anybody can read, as node_exporter's
+    /// textfile collector needs.
+    pub fn start_again_in_public(&mut self) {
+        if let Self::File {
+            file, is_public, ..
+        } = self
+        {
+            (*file, *is_public) = (None, true);
+        }
+    }
+
     /// Adds all that `write` gives, or to a file nothing of it.
     pub fn append(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-        let (path, file) = match self {
+        let (path, file, is_public) = match self {
             Self::Stream(stream) => return write(stream).context("cannot write the result"),
-            Self::File { path, file } => (&*path, file),
+            Self::File {
+                path,
+                file,
+                is_public,
+            } => (&*path, file, *is_public),
         };
         let append = || match file {
             Some(file) => {
-                let whole = file.stream_position()?;
+                let whole = file.seek(SeekFrom::End(0))?;
                 write(file).or_else(|error| file.set_len(whole).and(Err(error)))
             }
             None => {
                 let mut temporary = temporary_beside(path)?;
                 write(temporary.as_file_mut())?;
+                if is_public {
+                    temporary
+                        .as_file()
+                        .set_permissions(Permissions::from_mode(0o644))?;
+                }
                 temporary.as_file().sync_data()?;
                 *file = Some(temporary.persist(path)?);
                 Ok(())

@@ -2,13 +2,17 @@
 
 mod csv;
 mod destination;
+mod folded;
+mod frames;
+mod pprof;
 pub mod text;
 
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, IsTerminal, Write};
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
+use crate::metrics::{Limits, Metrics};
 use crate::summary::Summary;
 use crate::summary::json::SummaryJson;
 use crate::view::{self, Report, View};
@@ -20,6 +24,9 @@ pub enum Format {
     Table,
     Json,
     Csv,
+    Prometheus,
+    Pprof,
+    Folded,
 }
 
 impl Format {
@@ -28,6 +35,10 @@ impl Format {
             "txt" => Some(Self::Table),
             "json" | "jsonl" | "ndjson" => Some(Self::Json),
             "csv" => Some(Self::Csv),
+            "prom" => Some(Self::Prometheus),
+            "pprof" | "pb" => Some(Self::Pprof),
+            "gz" => Self::from_extension(&path.with_extension("")).filter(|&it| it == Self::Pprof),
+            "folded" => Some(Self::Folded),
             _ => None,
         }
     }
@@ -44,16 +55,24 @@ pub struct Output {
     view: View,
     destination: Destination,
     is_first: bool,
+    /// Prometheus counters run on from one interval to the next.
+    pub metrics: Metrics,
 }
 
 impl Output {
     /// Fails now, not after the collection, if `path` cannot be written.
     pub fn new(format: Format, view: View, path: Option<&Path>) -> Result<Self> {
+        let destination = Destination::new(path)?;
+        ensure!(
+            format != Format::Pprof || path.is_some() || !std::io::stdout().is_terminal(),
+            "a pprof profile is not text; write it to a file with -o profile.pprof"
+        );
         Ok(Self {
             format,
             view,
-            destination: Destination::new(path)?,
+            destination,
             is_first: true,
+            metrics: Metrics::new(Limits::default(), false),
         })
     }
 
@@ -66,7 +85,13 @@ impl Output {
             }
         }
         let summary = top.as_ref().unwrap_or(summary);
-        let is_first = std::mem::take(&mut self.is_first);
+        let is_first = self.is_first;
+        // A write that fails may be tried again, and must not count twice.
+        let mut metrics = self.metrics.clone();
+        if self.format == Format::Prometheus {
+            metrics.add(summary);
+            self.destination.start_again_in_public();
+        }
         self.destination.append(|out| {
             let mut out = BufWriter::with_capacity(1 << 16, out);
             match self.format {
@@ -76,9 +101,19 @@ impl Output {
                 }
                 Format::Json => write_json(&mut out, summary)?,
                 Format::Csv => csv::write(&mut out, summary, is_first)?,
+                Format::Prometheus => out.write_all(metrics.render().as_bytes())?,
+                Format::Pprof => pprof::write(&mut out, summary)?,
+                Format::Folded => folded::write(&mut out, summary)?,
             }
             out.flush()
-        })
+        })?;
+        (self.is_first, self.metrics) = (false, metrics);
+        Ok(())
+    }
+
+    /// Whether a failed write leaves no trace, so that it can be tried again.
+    pub fn is_file(&self) -> bool {
+        matches!(self.destination, Destination::File { .. })
     }
 }
 

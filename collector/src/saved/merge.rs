@@ -31,6 +31,14 @@ impl Merger {
         total.add(summary)
     }
 
+    /// Two consecutive intervals as one.
+    pub fn join(earlier: Summary, later: Summary) -> Result<Summary> {
+        let mut merger = Self::default();
+        merger.add(earlier)?;
+        merger.add(later)?;
+        merger.finish().context("nothing was merged")
+    }
+
     pub fn row_count(&self) -> usize {
         self.0.as_ref().map_or(0, |total| total.rows.count())
     }
@@ -119,10 +127,12 @@ impl Total {
             self.rows.add(&row.key, &row.stats);
         }
         let summary = &mut self.summary;
+        if new.end >= summary.end {
+            summary.down = new.down;
+        }
         summary.start = summary.start.min(new.start);
         summary.end = summary.end.max(new.end);
         summary.samples.merge(&new.samples);
-        summary.down = new.down.or(summary.down.take());
         Ok(())
     }
 

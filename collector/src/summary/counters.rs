@@ -51,8 +51,10 @@ counters! {
     paused_ns,
     /// Nanoseconds for which the source could not be sampled.
     down_ns,
-    /// Intervals that an output lost to a full or stalled disk.
-    unsaved_intervals,
+    /// Attempts to write an interval that failed, and were made again later.
+    failed_writes,
+    /// Intervals that were merged with the one before, because an output had fallen behind.
+    coalesced,
     /// Estimated nanoseconds of CPU time that sampling and memlens itself took.
     overhead_ns,
 }

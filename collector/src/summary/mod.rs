@@ -3,6 +3,8 @@
 mod aggregator;
 mod counters;
 pub mod data_src_text;
+#[cfg(test)]
+mod example;
 pub mod json;
 mod key;
 mod names;
@@ -19,6 +21,8 @@ use memlens_common::Part;
 
 pub use aggregator::{Aggregator, Observed};
 pub use counters::Counters;
+#[cfg(test)]
+pub use example::example;
 pub use key::Key;
 pub use names::Names;
 pub use rows::{Row, Rows};

@@ -84,8 +84,8 @@ fn losses(summary: &Summary) -> impl Iterator<Item = String> {
             "ms were not sampled, because the source was down",
         ),
         (
-            samples.unsaved_intervals,
-            "intervals were not saved, because a disk was full or stalled",
+            samples.coalesced,
+            "intervals were merged with the one before, because an output was full or stalled",
         ),
     ];
     let happened = losses.into_iter().filter(|&(count, _)| count > 0);

@@ -4,6 +4,7 @@ pub mod apt;
 pub mod guests;
 pub mod packages;
 pub mod perf;
+pub mod readers;
 pub mod rust_src;
 
 use std::env;

@@ -2,7 +2,7 @@
 
 pub const LINT: &[&str] = &["clang-format-22", "shellcheck"];
 
-pub const TOOLS: &[&str] = &[];
+pub const TOOLS: &[&str] = &["golang-go", "man-db", "systemd", "zstd"];
 
 pub const HOST: &[&str] = &[];
 

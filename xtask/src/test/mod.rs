@@ -1,6 +1,6 @@
 //! `cargo xtask test`: every tier, each after installing what it needs.
 
-mod install;
+pub mod install;
 mod lint;
 mod tally;
 
@@ -71,6 +71,8 @@ impl Test {
             }
             Tier::Tools => {
                 apt::install(shell, packages::TOOLS)?;
+                setup::readers::ensure_debian(shell)?;
+                setup::readers::ensure_duckdb(shell)?;
                 perf::ensure(shell)?;
                 tally.cargo_test(self.ignored_tests(shell, &["--test=tools"])?, &[])
             }
@@ -86,6 +88,7 @@ impl Test {
                 Ok(())
             }
             Tier::Guest => {
+                setup::readers::ensure_debian(shell)?;
                 perf::ensure(shell)?;
                 guests::ensure(
                     shell,
