@@ -5,6 +5,7 @@ pub mod cgroup;
 pub mod expressions;
 pub mod guest;
 pub mod paths;
+pub mod profiler;
 pub mod programs;
 pub mod recordings;
 pub mod run;
