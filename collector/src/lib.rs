@@ -2,7 +2,9 @@
 
 pub mod cgroup;
 pub mod cli;
+pub mod code;
 pub mod commands;
+pub mod contention;
 pub mod filter;
 pub mod hardware;
 pub mod metrics;

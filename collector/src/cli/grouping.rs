@@ -12,6 +12,9 @@ pub struct GroupingOptions {
     /// Group by these keys, such as level,cgroup or pid,symbol
     #[arg(long, value_name = "KEY,...", value_delimiter = ',', long_help = by_help())]
     pub by: Vec<Key>,
+    /// Find the cache lines that cores contend for, and tell false sharing from true
+    #[arg(long)]
+    pub contention: bool,
     /// Count deeper cgroups under their ancestor at this depth; the root is at 0
     #[arg(long, value_name = "N")]
     pub cgroup_depth: Option<usize>,
@@ -37,6 +40,16 @@ impl GroupingOptions {
         } else {
             Key::MACHINE_DEFAULT.to_vec()
         }
+    }
+
+    /// An empty aggregator for these options.
+    pub fn aggregator(&self, view: View, sources: &[Source]) -> Aggregator {
+        Aggregator::new(
+            &self.keys(view, sources),
+            self.latency(sources),
+            self.max_rows,
+        )
+        .with_contention(self.contention)
     }
 
     /// The user's choice, or the first part that any of `sources` measures.

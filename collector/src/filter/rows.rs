@@ -53,6 +53,8 @@ impl Filter {
             }
             keep
         });
+        // Its sums cannot be split by any key.
+        summary.contention = None;
         for source in &mut summary.sources {
             let filters = source.filter.as_deref().into_iter().chain(self.text());
             source.filter = filters

@@ -1,6 +1,7 @@
 //! Adds summaries together, exactly, and keeps unlike sources apart.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -68,6 +69,7 @@ impl Total {
     fn like(first: &Summary) -> Self {
         let mut summary = first.with_rows(first.by.clone(), Vec::new());
         summary.sources.clear();
+        summary.contention = None;
         summary.samples = Default::default();
         Self {
             rows: Rows::unbounded(summary.latency),
@@ -133,6 +135,9 @@ impl Total {
         summary.start = summary.start.min(new.start);
         summary.end = summary.end.max(new.end);
         summary.samples.merge(&new.samples);
+        if let Some(contention) = &new.contention {
+            Arc::make_mut(summary.contention.get_or_insert_default()).merge(contention);
+        }
         Ok(())
     }
 

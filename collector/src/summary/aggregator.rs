@@ -12,6 +12,7 @@ use memlens_common::{Field, FieldSet, Part, PartSet, Sample};
 use smallvec::SmallVec;
 
 use super::{Counters, Key, Names, Row, Rows, Source, Stats, Summary, Value};
+use crate::contention::Detector;
 
 /// Samples that agree in the fields that the keys need.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +43,7 @@ pub struct Aggregator {
     raw_keys: Vec<u64>,
     groups: Vec<Group>,
     rows: Rows,
+    contention: Option<Detector>,
 }
 
 impl Aggregator {
@@ -62,7 +64,18 @@ impl Aggregator {
             raw_keys: Vec::new(),
             groups: Vec::new(),
             rows: Rows::bounded(latency, max_rows),
+            contention: None,
         }
+    }
+
+    /// Also looks for contended cache lines, if `wanted`.
+    pub fn with_contention(mut self, wanted: bool) -> Self {
+        if wanted {
+            self.fields = self.fields | Detector::FIELDS;
+            self.indexes = self.fields.indexes().collect();
+            self.contention = Some(Detector::default());
+        }
+        self
     }
 
     /// The fields that tell keys apart. The others are dropped.
@@ -147,6 +160,9 @@ impl Aggregator {
             key.push(Value::Number(raw_key[0]));
             key.extend(self.by[1..].iter().map(|&it| names.value(it, observed)));
             self.rows.add(&key, &group.stats);
+            if let Some(detector) = &mut self.contention {
+                detector.add(observed, &group.stats, &mut names.code);
+            }
         }
         self.raw_keys.clear();
         self.lookup.clear();
@@ -182,7 +198,11 @@ impl Aggregator {
                 samples.aggregated += row.stats.samples;
             }
         }
+        let detector = self.contention.as_mut();
+        let contention =
+            detector.map(|it| it.finish(&mut names.code, &names.host, &sources).into());
         let mut summary = Summary {
+            contention,
             host: names.host.to_string(),
             start,
             end: start + duration,

@@ -28,6 +28,7 @@ pub fn example(interval: u64, cgroups: impl IntoIterator<Item = (String, u64)>) 
     let duration = Duration::from_secs(10);
     let start = UNIX_EPOCH + Duration::from_secs(1_000_000_000 + 10 * interval);
     Summary {
+        contention: None,
         host: "a".into(),
         start,
         end: start + duration,

@@ -10,6 +10,7 @@ use memlens_common::latency::{BUCKETS, SUB_BUCKET_BITS, bucket_of, bucket_range}
 use serde::{Deserialize, Serialize};
 
 use super::{Bucket, Counters, Key, Latency, Row, Source, Stats, Summary, Value};
+use crate::contention::json::{self as contention, LinesJson, TotalsJson};
 use crate::saved::parse_rfc3339;
 
 pub const FORMAT: u32 = 1;
@@ -29,6 +30,10 @@ pub struct SummaryJson<'a> {
     samples: Counters,
     down: Option<String>,
     rows: Vec<RowJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    contention: Option<LinesJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    contention_totals: Option<TotalsJson>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -84,6 +89,14 @@ impl<'a> From<&'a Summary> for SummaryJson<'a> {
             samples: summary.samples,
             down: summary.down.clone(),
             rows: (summary.rows.iter().map(|row| row_json(summary, row))).collect(),
+            contention: summary
+                .contention
+                .as_deref()
+                .map(|contention| LinesJson::Shown {
+                    contention,
+                    unweighted: summary.unweighted,
+                }),
+            contention_totals: summary.contention.as_deref().map(TotalsJson::from),
         }
     }
 }
@@ -154,7 +167,9 @@ impl TryFrom<SummaryJson<'_>> for Summary {
             parse_rfc3339(text).with_context(|| format!("{text:.40?} is not an RFC 3339 time"))
         };
         let rows = json.rows.into_iter().map(|row| read_row(&by, row));
+        let contention = (json.contention_totals).map(|it| contention::read(it, json.contention));
         Ok(Self {
+            contention: contention.transpose()?.map(Into::into),
             rows: rows.collect::<Result<_>>()?,
             host: json.host.into_owned(),
             start: time(&json.start)?,

@@ -71,6 +71,7 @@ keys! {
     Dso "dso" => [Pid, Image, Ip];
     Srcline "srcline" => [Pid, Image, Ip];
     Stack "stack" | "callchain" => [Pid, Image, Ip, Stack];
+    BuildId "build_id" => [Pid, Image, Ip];
     Mapping "mapping" | "dso_daddr" => [Pid, Image, Addr];
     DataSymbol "data_symbol" | "symbol_daddr" => [Pid, Image, Addr];
     Page "page" => [Addr];
@@ -88,6 +89,8 @@ impl Key {
         match self {
             Self::Pid => &[Self::Process],
             Self::Tid => &[Self::Comm],
+            Self::Symbol | Self::Srcline => &[Self::BuildId],
+            Self::Page | Self::Cacheline => &[Self::Pid],
             _ => &[],
         }
     }
@@ -107,6 +110,12 @@ impl Key {
 
     pub fn fields_of(keys: &[Self]) -> FieldSet {
         (keys.iter()).fold(FieldSet::EMPTY, |fields, key| fields | key.fields())
+    }
+
+    /// Whether its values come from what is known of processes' memory and the machine's.
+    pub fn is_attribution(self) -> bool {
+        let origins = [Field::Image, Field::Addr, Field::PhysAddr, Field::PageSize];
+        self.fields().intersects(FieldSet::of(&origins))
     }
 
     /// Whether its values are written in hexadecimal.

@@ -14,10 +14,13 @@ mod stats;
 mod value;
 
 use std::cell::RefCell;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow};
 use memlens_common::Part;
+
+use crate::contention::Contention;
 
 pub use aggregator::{Aggregator, Observed};
 pub use counters::Counters;
@@ -49,6 +52,8 @@ pub struct Summary {
     /// Why memory was not being sampled when the interval ended.
     pub down: Option<String>,
     pub rows: Vec<Row>,
+    /// Present if `--contention` was asked for.
+    pub contention: Option<Arc<Contention>>,
 }
 
 impl Summary {
@@ -122,6 +127,7 @@ impl Summary {
             down: self.down.clone(),
             by,
             rows,
+            contention: self.contention.clone(),
             ..*self
         }
     }
@@ -150,6 +156,9 @@ impl Summary {
             }
         }
         self.rows = kept.take();
+        if let Some(contention) = self.contention.as_mut().filter(|it| it.lines.len() > count) {
+            *contention = Arc::new(contention.top(count));
+        }
         self.sort();
     }
 }

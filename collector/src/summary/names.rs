@@ -6,6 +6,7 @@ use memlens_common::{Field, Sample};
 
 use super::{Key, Observed, Value, data_src_text};
 use crate::cgroup::Cgroups;
+use crate::code::Code;
 
 /// What is known about the machine that the samples came from.
 #[derive(Default)]
@@ -13,6 +14,7 @@ pub struct Names {
     pub host: Arc<str>,
     pub cgroups: Cgroups,
     pub cgroup_depth: Option<usize>,
+    pub code: Code,
 }
 
 impl Names {
@@ -38,6 +40,7 @@ impl Names {
             Key::Process => task_name(Field::Process),
             Key::Comm => task_name(Field::Comm),
             Key::Ip => Value::Address(sample[Field::Ip]),
+            _ if key.is_attribution() => self.code.value(key, observed),
             _ => data_src_text::value(key, sample.data_src()),
         }
     }

@@ -4,4 +4,5 @@
 
 pub mod perf;
 pub mod shared;
+pub mod truncation;
 pub mod user;

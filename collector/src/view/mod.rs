@@ -1,5 +1,6 @@
 //! The table model: a summary made ready to show. Writers lay it out and compute nothing.
 
+mod contention;
 mod measure;
 mod notes;
 mod overview;
@@ -25,7 +26,7 @@ impl View {
     /// The keys that the overview of these sources is made from.
     pub fn overview_keys(sources: &[Source]) -> &'static [Key] {
         if sources.iter().all(|it| it.kind == SourceKind::PageFaults) {
-            &[Key::Cgroup, Key::Pid]
+            &[Key::Cgroup, Key::Pid, Key::Symbol, Key::Dso, Key::Mapping]
         } else {
             Key::MACHINE_DEFAULT
         }
@@ -73,6 +74,7 @@ impl Report {
                     .extend((!table.rows.is_empty()).then_some(table));
             }
         }
+        sections.extend(contention::section(summary, view.top));
         Self {
             heading: format!(
                 "{}, {}, {:.2} s: {} samples",

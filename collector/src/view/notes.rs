@@ -12,6 +12,7 @@ pub fn about(summary: &Summary) -> Vec<String> {
     if !summary.rows.is_empty() {
         notes.extend(weak_events(summary));
     }
+    notes.extend(super::contention::note(summary));
     notes
 }
 

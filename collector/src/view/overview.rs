@@ -12,7 +12,7 @@ const GROUPINGS: [&[Key]; 5] = [
     &[Key::Level, Key::Locality],
     &[Key::Cgroup],
     &[Key::Pid],
-    &[Key::Symbol],
+    &[Key::Symbol, Key::Dso],
     &[Key::Mapping],
 ];
 

@@ -62,13 +62,14 @@ impl Table {
         let measures = Measure::all(summary);
         let keys = summary.by.iter().map(|key| Column::text(key.name()));
         let columns = keys.chain(measures.iter().map(|it| it.column(summary, None)));
+        let all_keys: Vec<_> = (0..summary.by.len()).collect();
         let mut rows = Vec::with_capacity(summary.rows.len());
         for of_event in summary.rows.chunk_by(|a, b| a.event() == b.event()) {
             let total = summary.total(of_event[0].event());
             rows.extend(
                 of_event
                     .iter()
-                    .map(|row| cells(summary, row, 0, &measures, &total)),
+                    .map(|row| cells(summary, row, &all_keys, &measures, &total)),
             );
         }
         Self {
@@ -85,15 +86,16 @@ impl Table {
             let measures = Measure::shown(summary, &total);
             // Under its event's heading a row needs no event, unless it has no other key.
             let first_key = usize::from(summary.by != [Key::Event]);
-            let keys = summary.by[first_key..]
-                .iter()
-                .map(|it| Column::text(it.name()));
+            let mut shown: Vec<_> = (first_key..summary.by.len()).collect();
+            // Build ids are for programs, and long.
+            shown.retain(|&at| summary.by[at] != Key::BuildId || summary.by.len() == 2);
+            let keys = shown.iter().map(|&at| Column::text(summary.by[at].name()));
             let numbers = measures.iter().map(|it| it.column(summary, Some(source)));
             Self {
                 title: String::new(),
                 columns: keys.chain(numbers).collect(),
                 rows: (summary.rows_of(&source.event))
-                    .map(|row| cells(summary, row, first_key, &measures, &total))
+                    .map(|row| cells(summary, row, &shown, &measures, &total))
                     .collect(),
             }
         });
@@ -104,12 +106,12 @@ impl Table {
 fn cells(
     summary: &Summary,
     row: &Row,
-    first_key: usize,
+    keys: &[usize],
     measures: &[Measure],
     total: &Stats,
 ) -> Vec<Cell> {
     let stats = row.stats.displayed(summary.unweighted);
-    let keys = row.key[first_key..].iter().cloned().map(Cell::Key);
+    let keys = keys.iter().map(|&at| Cell::Key(row.key[at].clone()));
     let numbers = measures.iter().map(|it| it.cell(summary, &stats, total));
     keys.chain(numbers).collect()
 }

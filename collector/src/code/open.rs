@@ -1,0 +1,115 @@
+//! Opening files whose names and contents untrusted users choose.
+//!
+//! A path is first opened with `O_PATH`, which neither blocks on a FIFO nor wakes a device. Only a
+//! regular file is then opened for reading, through that descriptor.
+
+use std::fs::{File, Metadata};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::process::{Resource, getrlimit};
+
+const MAX_HELD: u64 = 4096;
+
+static HELD: AtomicUsize = AtomicUsize::new(0);
+
+/// A file or directory that has been found, but not opened for reading.
+#[derive(Debug)]
+pub struct Handle(File);
+
+impl Handle {
+    /// For a path that memlens chose, such as one in /proc.
+    pub fn at(path: impl AsRef<Path>) -> Option<Self> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let descriptor = rustix::fs::open(path.as_ref(), flags, Mode::empty()).ok()?;
+        Some(Self(descriptor.into()))
+    }
+
+    /// The root directory that a process sees.
+    pub fn root_of(pid: u32) -> Option<Self> {
+        Self::at(format!("/proc/{pid}/root"))
+    }
+
+    /// Finds `path` with this directory as the root, which no link leads out of.
+    pub fn find(&self, path: impl AsRef<Path>) -> Option<Self> {
+        self.resolve(path.as_ref(), ResolveFlags::NO_MAGICLINKS)
+    }
+
+    pub fn find_without_links(&self, path: impl AsRef<Path>) -> Option<Self> {
+        self.resolve(path.as_ref(), ResolveFlags::NO_SYMLINKS)
+    }
+
+    fn resolve(&self, path: &Path, rules: ResolveFlags) -> Option<Self> {
+        let (flags, rules) = (
+            OFlags::PATH | OFlags::CLOEXEC,
+            rules | ResolveFlags::IN_ROOT,
+        );
+        let descriptor = rustix::fs::openat2(&self.0, path, flags, Mode::empty(), rules).ok()?;
+        Some(Self(descriptor.into()))
+    }
+
+    /// Gives nothing for anything but a regular file.
+    pub fn metadata(&self) -> Option<Metadata> {
+        self.0.metadata().ok().filter(Metadata::is_file)
+    }
+
+    /// Whether `stat` reports another device here than the kernel's records of mappings do.
+    pub fn has_virtual_device(&self) -> bool {
+        const BTRFS: u32 = 0x9123_683e;
+        const OVERLAY: u32 = 0x794c_7630;
+        rustix::fs::fstatfs(&self.0).is_ok_and(|it| [BTRFS, OVERLAY].contains(&(it.f_type as u32)))
+    }
+
+    pub fn read(&self) -> Option<File> {
+        self.metadata()?;
+        // The owner could hold up a blocking open with a lease.
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+        let descriptor = rustix::fs::open(path_of(&self.0), flags, Mode::empty()).ok()?;
+        Some(descriptor.into())
+    }
+}
+
+/// A path that leads to an open file, whatever has become of its name.
+pub fn path_of(file: &impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
+}
+
+/// Changes when a file is written to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp(u64, i64, i64);
+
+impl Stamp {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self(metadata.len(), metadata.mtime(), metadata.mtime_nsec())
+    }
+}
+
+/// A handle kept so that it outlasts its process. Their number is limited.
+#[derive(Debug)]
+pub struct Held(pub Handle);
+
+impl Held {
+    pub fn new(handle: Handle) -> Self {
+        HELD.fetch_add(1, Ordering::Relaxed);
+        Self(handle)
+    }
+
+    pub fn count() -> usize {
+        HELD.load(Ordering::Relaxed)
+    }
+
+    /// Leaves most descriptors to the events.
+    pub fn limit() -> usize {
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        MAX_HELD.min(descriptors / 4) as usize
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        HELD.fetch_sub(1, Ordering::Relaxed);
+    }
+}

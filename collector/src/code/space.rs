@@ -1,0 +1,240 @@
+//! One address space over time: what lay at each address, and since when.
+//!
+//! The kernel reports new mappings but not their removal, so a mapping lasts until another one
+//! covers it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::file::MappedFile;
+
+/// Past this many changes at one address the oldest are forgotten, and their samples are unknown.
+const MAX_LAYERS: usize = 4096;
+
+/// How many stretches of anonymous memory may lie between a global and its file's last mapping.
+const BSS_SPANS: usize = 16;
+
+/// The times of the first and the last of some samples, in nanoseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct During {
+    pub first: u64,
+    pub last: u64,
+}
+
+/// What a mapping holds.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Backing {
+    Anonymous,
+    SharedAnonymous,
+    Heap,
+    Stack,
+    /// Pages that the kernel provides, such as `[vvar]`.
+    Special(Arc<str>),
+    /// An address plus `bias`, wrapping, is its offset in the file.
+    File {
+        file: Arc<MappedFile>,
+        bias: u64,
+    },
+}
+
+impl Backing {
+    pub fn is_private(&self) -> bool {
+        matches!(self, Self::Anonymous | Self::Heap | Self::Stack)
+    }
+
+    /// Whether code here would be a runtime's own making.
+    pub fn may_be_generated(&self) -> bool {
+        match self {
+            Self::File { file, .. } => file.label.starts_with("/memfd:"),
+            Self::Special(_) | Self::Stack => false,
+            Self::Anonymous | Self::SharedAnonymous | Self::Heap => true,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Layer {
+    since: u64,
+    backing: Backing,
+}
+
+/// Addresses with one history, oldest layer first. Successive layers differ.
+#[derive(Clone, Debug)]
+struct Span {
+    end: u64,
+    layers: SmallVec<[Layer; 1]>,
+}
+
+impl Span {
+    fn backing(&self, during: During) -> Option<&Backing> {
+        let known = self.layers.partition_point(|it| it.since <= during.first);
+        let replaced = |next: &Layer| next.since <= during.last;
+        let untimed = during.last == 0 && self.layers.len() > 1;
+        if untimed || self.layers.get(known).is_some_and(replaced) {
+            return None;
+        }
+        Some(&self.layers[known.checked_sub(1)?].backing)
+    }
+
+    fn cover(&mut self, since: u64, backing: &Backing) {
+        let top = self.layers.last_mut().expect("a span has a layer");
+        if top.backing == *backing || top.since > since {
+            return;
+        }
+        // The kernel may call the heap by its name only once it has grown.
+        if (&top.backing, backing) == (&Backing::Anonymous, &Backing::Heap) {
+            top.backing = Backing::Heap;
+            return;
+        }
+        if self.layers.len() == MAX_LAYERS {
+            self.layers.drain(..MAX_LAYERS / 4);
+        }
+        let backing = backing.clone();
+        self.layers.push(Layer { since, backing });
+    }
+
+    /// Takes in the span that follows, if nothing of use tells them apart.
+    fn absorb(&mut self, next: &Self) -> bool {
+        match (&mut self.layers[..], &next.layers[..]) {
+            // The kernel reports all of a growing mapping again, which would leave a span each time.
+            ([ours], [theirs]) if ours.backing == theirs.backing && ours.backing.is_private() => {
+                ours.since = ours.since.min(theirs.since);
+            }
+            (ours, theirs) if ours == theirs => {}
+            _ => return false,
+        }
+        self.end = next.end;
+        true
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Space {
+    spans: BTreeMap<u64, Span>,
+    /// When the newest layer that `forget_before` has yet to flatten was added.
+    changed: u64,
+}
+
+impl Space {
+    /// Records a mapping made at `time`.
+    pub fn map(&mut self, range: Range<u64>, time: u64, backing: &Backing) {
+        // A stack grows after the fault that needs it, so its record follows the sample.
+        let fresh_since = if *backing == Backing::Stack { 0 } else { time };
+        self.insert(range, backing, time, fresh_since);
+    }
+
+    /// Records a mapping that was found in place at `time`. Where no record has told of any other,
+    /// it was there all along.
+    pub fn found(&mut self, range: Range<u64>, time: u64, backing: &Backing) {
+        self.insert(range, backing, time, 0);
+    }
+
+    fn insert(&mut self, range: Range<u64>, backing: &Backing, time: u64, fresh: u64) {
+        if range.is_empty() {
+            return;
+        }
+        self.changed = self.changed.max(time);
+        self.split_at(range.start);
+        self.split_at(range.end);
+        let mut reached = range.start;
+        let mut gaps = SmallVec::<[Range<u64>; 2]>::new();
+        for (&start, span) in self.spans.range_mut(range.clone()) {
+            gaps.push(reached..start);
+            span.cover(time, backing);
+            reached = span.end;
+        }
+        gaps.push(reached..range.end);
+        for Range { start, end } in gaps.into_iter().filter(|gap| !gap.is_empty()) {
+            let (since, backing) = (fresh, backing.clone());
+            let layers = smallvec![Layer { since, backing }];
+            self.spans.insert(start, Span { end, layers });
+        }
+        self.coalesce(range);
+    }
+
+    fn split_at(&mut self, address: u64) {
+        if let Some((_, span)) = self.spans.range_mut(..address).next_back()
+            && span.end > address
+        {
+            let upper = span.clone();
+            span.end = address;
+            self.spans.insert(address, upper);
+        }
+    }
+
+    fn coalesce(&mut self, range: Range<u64>) {
+        let below = self.spans.range(..range.start).next_back();
+        let from = below.map_or(range.start, |(&start, _)| start);
+        let mut absorbed = SmallVec::<[u64; 4]>::new();
+        let mut previous: Option<&mut Span> = None;
+        for (&start, span) in self.spans.range_mut(from..=range.end) {
+            let joins = |it: &mut &mut Span| it.end == start && it.absorb(span);
+            if previous.as_mut().is_some_and(joins) {
+                absorbed.push(start);
+            } else {
+                previous = Some(span);
+            }
+        }
+        for start in absorbed {
+            self.spans.remove(&start);
+        }
+    }
+
+    /// What lay at `address`, unless that is unknown or changed between the two times.
+    pub fn backing(&self, address: u64, during: During) -> Option<&Backing> {
+        let (_, span) = self.spans.range(..=address).next_back()?;
+        span.backing(during).filter(|_| address < span.end)
+    }
+
+    /// The file at `address`, or the one whose zero-filled globals may run on to it.
+    pub fn file_at_or_below(&self, address: u64, during: During) -> Option<&Backing> {
+        let mut reach = address.checked_add(1)?;
+        for (&start, span) in self.spans.range(..=address).rev().take(BSS_SPANS) {
+            match span.backing(during).filter(|_| span.end >= reach)? {
+                Backing::Anonymous | Backing::Heap => reach = start,
+                backing => return Some(backing),
+            }
+        }
+        None
+    }
+
+    /// Whether no mapping has ever started in `range`.
+    pub fn is_vacant(&self, range: Range<u64>) -> bool {
+        self.spans.range(range).next().is_none()
+    }
+
+    pub fn has_history(&self) -> bool {
+        self.changed != 0
+    }
+
+    /// Drops what only samples from before `time` would need. With `again`, such samples may still
+    /// come, and will be unknown.
+    pub fn forget_before(&mut self, time: u64, again: bool) {
+        for span in self.spans.values_mut() {
+            let old = span.layers.partition_point(|layer| layer.since <= time);
+            if old > 0 {
+                span.layers.drain(..old - 1);
+                span.layers.shrink_to_fit();
+                if !again {
+                    span.layers[0].since = 0;
+                }
+            }
+        }
+        self.coalesce(0..u64::MAX);
+        if self.changed <= time {
+            self.changed = 0;
+        }
+    }
+
+    /// A measure of the memory in use.
+    pub fn layers(&self) -> usize {
+        self.spans.values().map(|span| span.layers.len()).sum()
+    }
+
+    pub fn spans(&self) -> usize {
+        self.spans.len()
+    }
+}

@@ -1,0 +1,100 @@
+//! The sums that are kept for a line, an offset, a thread or an instruction.
+
+use memlens_common::data_src::{snoop, snoopx};
+use memlens_common::{DataSrc, Locality, Op, Part};
+use serde::{Deserialize, Serialize};
+
+use crate::summary::Stats;
+
+macro_rules! counts {
+    ($($(#[doc = $help:literal])? $name:ident,)*) => {
+        /// Numbers of samples, unless said. Snoops and latencies are those of loads, as in perf.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(default)]
+        pub struct Counts {
+            $($(#[doc = $help])? pub $name: u64,)*
+        }
+
+        impl Counts {
+            pub fn merge(&mut self, other: &Self) {
+                $(self.$name = self.$name.saturating_add(other.$name);)*
+            }
+        }
+    };
+}
+
+counts! {
+    /// Loads with HITM, a peer snoop or both.
+    contended,
+    hitm,
+    local_hitm,
+    remote_hitm,
+    peer,
+    loads,
+    stores,
+    /// Locked loads, which write too.
+    locked,
+    /// Loads whose latency was measured.
+    timed,
+    /// The sum of their latencies.
+    latency,
+    /// The sum of their periods.
+    timed_events,
+    /// The sum of period times latency.
+    weighted_latency,
+}
+
+impl Counts {
+    /// Nothing for samples that neither load nor store.
+    pub fn of(source: DataSrc, stats: &Stats) -> Option<Self> {
+        let count = |condition: bool| if condition { stats.samples } else { 0 };
+        if source.op() == Op::Store {
+            return Some(Self {
+                stores: stats.samples,
+                ..Self::default()
+            });
+        }
+        let hitm = source.has(snoop::BITS, snoop::HITM);
+        let remote = source.locality() == Locality::RemoteNode;
+        let latency = stats.latency(Part::Weight).copied().unwrap_or_default();
+        (source.op() == Op::Load).then(|| Self {
+            contended: count(source.contended()),
+            hitm: count(hitm),
+            local_hitm: count(hitm && !remote),
+            remote_hitm: count(hitm && remote),
+            peer: count(source.has(snoopx::BITS, snoopx::PEER)),
+            loads: stats.samples,
+            stores: 0,
+            locked: count(source.locked()),
+            timed: latency.count,
+            latency: latency.sum,
+            timed_events: latency.events,
+            weighted_latency: latency.weighted_sum.try_into().unwrap_or(u64::MAX),
+        })
+    }
+
+    pub fn samples(&self) -> u64 {
+        self.loads.saturating_add(self.stores)
+    }
+
+    pub fn writes(&self) -> bool {
+        self.stores > 0 || self.locked > 0
+    }
+
+    pub fn cycles(&self, unweighted: bool) -> u64 {
+        if unweighted {
+            self.latency
+        } else {
+            self.weighted_latency
+        }
+    }
+
+    pub fn mean_latency(&self, unweighted: bool) -> Option<f64> {
+        let loads = if unweighted {
+            self.timed
+        } else {
+            self.timed_events
+        };
+        (loads > 0).then(|| self.cycles(unweighted) as f64 / loads as f64)
+    }
+}
