@@ -17,7 +17,7 @@ pub fn ensure_debian(shell: &Shell) -> Result<()> {
         "Prometheus and flamegraph.pl",
         |root| {
             let architecture = cmd!(shell, "dpkg --print-architecture").read()?;
-            let packages = ["prometheus", "promtool", "libdevel-nytprof-perl"].map(String::from);
+            let packages = ["prometheus", "libdevel-nytprof-perl"].map(String::from);
             Archive::open(shell, &architecture)?.unpack(&packages, root)
         },
     )
