@@ -18,6 +18,8 @@ mod naming;
 mod open;
 mod processes;
 mod space;
+#[cfg(test)]
+mod tests;
 mod watcher;
 
 use std::io;

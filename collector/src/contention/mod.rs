@@ -4,6 +4,8 @@ mod counts;
 mod detector;
 pub mod json;
 mod line;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
 use std::cmp::Reverse;

@@ -38,6 +38,17 @@ fn is_other(key: &[Value]) -> bool {
     key.len() > 1 && key[1..].iter().all(|value| *value == Value::Other)
 }
 
+/// The text that a row may have on average. Call stacks can have far more.
+const TEXT_BYTES_PER_ROW: usize = 256;
+const MIN_TEXT_BYTES: usize = 4 << 20;
+
+fn long_text_bytes(key: &[Value]) -> usize {
+    let lengths = key.iter().filter_map(Value::as_str).map(str::len);
+    lengths
+        .filter(|&length| length > TEXT_BYTES_PER_ROW / 2)
+        .sum()
+}
+
 struct Entry {
     stats: Stats,
     /// The most that this key can have lost to earlier evictions.
@@ -49,6 +60,7 @@ pub struct Rows {
     /// Each event's greatest evicted score. Scores of different events do not compare.
     floors: Vec<(Value, f64)>,
     limit: usize,
+    text_bytes: usize,
     part: Part,
 }
 
@@ -63,6 +75,7 @@ impl Rows {
             entries: IndexMap::default(),
             floors: Vec::new(),
             limit,
+            text_bytes: 0,
             part,
         }
     }
@@ -71,9 +84,14 @@ impl Rows {
         if let Some(entry) = self.entries.get_mut(key) {
             return entry.stats.merge(stats);
         }
-        if self.entries.len() >= self.limit && !is_other(key) {
+        let text_limit = self
+            .limit
+            .saturating_mul(TEXT_BYTES_PER_ROW)
+            .max(MIN_TEXT_BYTES);
+        if (self.entries.len() >= self.limit || self.text_bytes > text_limit) && !is_other(key) {
             self.evict();
         }
+        self.text_bytes += long_text_bytes(key);
         let floor = self.floors.iter().find(|(event, _)| *event == key[0]);
         let entry = Entry {
             stats: stats.clone(),
@@ -89,6 +107,7 @@ impl Rows {
     /// Empties the table, in the order that keys first came.
     pub fn take(&mut self) -> Vec<Row> {
         self.floors.clear();
+        self.text_bytes = 0;
         let entries = std::mem::take(&mut self.entries).into_iter();
         entries
             .map(|(key, Entry { stats, .. })| Row { key, stats })
@@ -102,10 +121,11 @@ impl Rows {
                 events.push(key[0].clone());
             }
         }
-        let quota = self.limit / 2 / events.len().max(1);
+        let quota = self.limit.min(self.entries.len()) / 2 / events.len().max(1);
         for event in events {
             self.evict_from(event, quota);
         }
+        self.text_bytes = self.entries.keys().map(|key| long_text_bytes(key)).sum();
     }
 
     fn evict_from(&mut self, event: Value, quota: usize) {

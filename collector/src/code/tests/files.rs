@@ -1,0 +1,268 @@
+//! Names from real files, and from files that are not what they should be.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{CWD, FileType, Mode, mknodat};
+
+use super::*;
+use crate::code::binary::Contents;
+use crate::code::elf::{Elf, hex};
+use crate::code::watcher::parse_mapping;
+use crate::recording::sideband::FileId;
+
+static FILLED: [AtomicU64; 4] = [const { AtomicU64::new(1) }; 4];
+static ZEROED: [AtomicU64; 1 << 16] = [const { AtomicU64::new(0) }; 1 << 16];
+
+const NAME: &str = "memlens::code::tests::files::landmark";
+
+#[inline(never)]
+fn landmark() -> &'static str {
+    NAME
+}
+
+fn landmark_address() -> u64 {
+    landmark as *const () as u64
+}
+
+fn here() -> Machine {
+    Machine {
+        local: true,
+        ..Machine::default()
+    }
+}
+
+/// A recording of this process, with `change` applied to the mappings of its program.
+fn of_this_process(machine: Machine, change: impl Fn(&mut Mmap)) -> Code {
+    let (mut code, program) = (Code::recorded(machine), std::env::current_exe().unwrap());
+    for line in fs::read("/proc/self/maps")
+        .unwrap()
+        .split(|&byte| byte == b'\n')
+    {
+        if let Some(mut mmap) = parse_mapping(PID, line) {
+            if mmap.path == program {
+                change(&mut mmap);
+            }
+            code.map(1, mmap);
+        }
+    }
+    code
+}
+
+fn own_build_id() -> Vec<u8> {
+    let program = Contents::read(File::open("/proc/self/exe").unwrap()).unwrap();
+    program.elf.build_id.unwrap()
+}
+
+fn symbol(code: &mut Code) -> String {
+    code.show(Key::Symbol, PID, landmark_address(), 5, 5)
+}
+
+fn make_fifo(path: &Path) {
+    mknodat(CWD, path, FileType::Fifo, Mode::RWXU, 0).unwrap();
+}
+
+#[test]
+fn functions_and_globals_of_a_position_independent_program_are_named() {
+    let mut code = of_this_process(here(), |_| {});
+    assert_eq!(symbol(&mut code), NAME);
+    assert_eq!(
+        code.show(Key::BuildId, PID, landmark_address(), 5, 5),
+        "(unknown)"
+    );
+    let mut data =
+        |global: &AtomicU64| code.show(Key::DataSymbol, PID, global.as_ptr() as u64, 5, 5);
+    assert_eq!(data(&FILLED[3]), "memlens::code::tests::files::FILLED+0x18");
+    assert_eq!(data(&ZEROED[1]), "memlens::code::tests::files::ZEROED+0x8");
+    assert_eq!(
+        data(&ZEROED[0xffff]),
+        "memlens::code::tests::files::ZEROED+0x7fff8"
+    );
+    assert_eq!(data(&Box::new(AtomicU64::new(0))), "(unknown)");
+    assert_eq!(data(&AtomicU64::new(0)), "(unknown)");
+}
+
+#[test]
+fn a_file_with_the_recorded_build_id_supplies_names_on_any_host() {
+    let id = FileId::BuildId(own_build_id());
+    assert_eq!(
+        symbol(&mut of_this_process(Machine::default(), |it| it.file = id.clone())),
+        NAME
+    );
+}
+
+#[test]
+fn a_file_with_another_build_id_never_does() {
+    let build_ids = [(std::env::current_exe().unwrap(), vec![0xab; 20])].into();
+    let mut code = of_this_process(
+        Machine {
+            build_ids,
+            ..here()
+        },
+        |_| {},
+    );
+    assert!(symbol(&mut code).contains("+0x"));
+    assert_eq!(
+        code.show(Key::BuildId, PID, landmark_address(), 5, 5),
+        hex(&[0xab; 20])
+    );
+}
+
+#[test]
+fn an_inode_counts_only_on_its_host_and_if_unchanged_since() {
+    let written = Some(SystemTime::UNIX_EPOCH + Duration::from_secs(1));
+    for machine in [Machine::default(), Machine { written, ..here() }] {
+        assert!(symbol(&mut of_this_process(machine, |_| {})).contains("+0x"));
+    }
+    let another_inode = |mmap: &mut Mmap| {
+        if let FileId::Inode { inode, .. } = &mut mmap.file {
+            *inode += 1;
+        }
+    };
+    assert!(symbol(&mut of_this_process(here(), another_inode)).contains("+0x"));
+    assert!(symbol(&mut of_this_process(here(), |it| it.file = FileId::Unknown)).contains("+0x"));
+}
+
+#[test]
+fn what_is_not_a_program_is_not_waited_for() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = |name| directory.path().join(name);
+    make_fifo(&path("fifo"));
+    symlink(path("fifo"), path("link")).unwrap();
+    symlink(path("loop"), path("loop")).unwrap();
+    fs::write(path("empty"), "").unwrap();
+    fs::create_dir(path("directory")).unwrap();
+    File::create(path("sparse"))
+        .unwrap()
+        .set_len(1 << 36)
+        .unwrap();
+    for name in [
+        "fifo",
+        "link",
+        "loop",
+        "empty",
+        "directory",
+        "sparse",
+        "absent",
+    ] {
+        let replace =
+            |it: &mut Mmap| (it.path, it.file) = (path(name), FileId::BuildId(vec![1; 20]));
+        assert!(symbol(&mut of_this_process(here(), replace)).starts_with(&format!("{name}+0x")));
+    }
+}
+
+#[test]
+fn damaged_headers_do_not_panic() {
+    let maps = fs::read("/proc/self/maps").unwrap();
+    let mut mappings = maps
+        .split(|&byte| byte == b'\n')
+        .filter_map(|it| parse_mapping(PID, it));
+    let library = mappings
+        .rfind(|it| it.executable && it.path.is_absolute())
+        .unwrap();
+    let mut bytes = fs::read(library.path).unwrap();
+    assert!(Elf::parse(&bytes).is_some_and(|elf| elf.symbols > 0));
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..3000 {
+        // The program headers are at the start, and the section headers at the end.
+        let at = (bytes.len() - 2000 + random.usize(..3000)) % bytes.len();
+        let original = std::mem::replace(&mut bytes[at], [0, 0x7f, 0xff][random.usize(..3)]);
+        if let Some(elf) = Elf::parse(&bytes) {
+            elf.address_of(random.u64(..1 << 16));
+            elf.unpacks_as_claimed(&bytes);
+        }
+        bytes[at] = original;
+    }
+}
+
+#[test]
+fn any_bytes_may_name_a_file_in_proc() {
+    let line = b"7f00-8f00 r-xs 00001000 fe:01 42      /a b/\xff.so (deleted)";
+    let mmap = parse_mapping(PID, line).unwrap();
+    assert_eq!(mmap.path.as_os_str().as_bytes(), b"/a b/\xff.so (deleted)");
+    assert_eq!(
+        (mmap.start, mmap.length, mmap.file_offset),
+        (0x7f00, 0x1000, 0x1000)
+    );
+    assert!(mmap.executable && mmap.shared);
+}
+
+/// Perf maps have a fixed place, so each test has a pid that no process can have.
+struct Runtime {
+    pid: u32,
+    map: tempfile::TempPath,
+    code: Code,
+}
+
+impl Runtime {
+    fn new(test: u32) -> Self {
+        let pid = test << 24 | std::process::id();
+        let map = tempfile::TempPath::try_from_path(format!("/tmp/perf-{pid}.map")).unwrap();
+        let mut code = Code::recorded(here());
+        code.map(1, mmap(pid, 0x1000, 0x1000, "//anon"));
+        Self { pid, map, code }
+    }
+
+    fn symbol(&mut self, address: u64) -> String {
+        self.code.naming.refresh();
+        self.code.show(Key::Symbol, self.pid, address, 5, 5)
+    }
+}
+
+#[test]
+fn a_perf_map_is_followed_as_it_grows() {
+    let mut runtime = Runtime::new(1);
+    assert_eq!(runtime.symbol(0x1008), "(unknown)");
+    let mut map = File::create(&runtime.map).unwrap();
+    write!(
+        map,
+        "nonsense\n0x1000 0x20 JS:*first a.js:1\r\n1020 10 second\n1100 1"
+    )
+    .unwrap();
+    assert_eq!(runtime.symbol(0x101f), "JS:*first a.js:1");
+    assert_eq!(runtime.symbol(0x1030), "(unknown)");
+    write!(
+        map,
+        "0 third\n1010 8 {}\n1200 8 last\n",
+        "x".repeat(100_000)
+    )
+    .unwrap();
+    assert_eq!(runtime.symbol(0x110f), "third");
+    assert_eq!(runtime.symbol(0x1000), "(unknown)");
+    assert_eq!(runtime.symbol(0x1010), "x".repeat(2048));
+    assert_eq!(runtime.symbol(0x1200), "last");
+}
+
+#[test]
+fn of_a_huge_perf_map_the_end_is_read() {
+    let mut runtime = Runtime::new(2);
+    let mut map = File::options()
+        .create(true)
+        .append(true)
+        .open(&runtime.map)
+        .unwrap();
+    map.set_len(1 << 36).unwrap();
+    write!(map, "\n1000 20 newest\n").unwrap();
+    assert_eq!(runtime.symbol(0x1000), "newest");
+}
+
+#[test]
+fn a_perf_map_that_is_a_link_or_a_fifo_is_ignored() {
+    let mut target = tempfile::NamedTempFile::new_in("/tmp").unwrap();
+    writeln!(target, "1000 20 secret").unwrap();
+    let makers: [&dyn Fn(&Path); 3] = [
+        &|path| symlink(target.path().file_name().unwrap(), path).unwrap(),
+        &|path| fs::hard_link(&target, path).unwrap(),
+        &make_fifo,
+    ];
+    for make in makers {
+        let mut runtime = Runtime::new(3);
+        make(&runtime.map);
+        assert_eq!(runtime.symbol(0x1000), "(unknown)");
+    }
+}
