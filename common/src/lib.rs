@@ -3,10 +3,12 @@
 
 #![no_std]
 
+pub mod config;
 pub mod data_src;
 pub mod filter;
 pub mod latency;
 pub mod sample;
+pub mod table;
 
 pub use data_src::{DataSrc, Level, Locality, Op};
 pub use filter::Marks;

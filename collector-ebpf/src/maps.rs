@@ -1,0 +1,130 @@
+//! The maps, the configuration and the licence. The loader sets the sizes.
+
+#![allow(unsafe_code)]
+
+use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
+use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, RingBuf};
+use aya_ebpf::helpers::bpf_ringbuf_output;
+use aya_ebpf::macros::btf_map;
+use memlens_common::Sample;
+use memlens_common::config::{AnchorStep, CgroupEntry, Config, Message};
+use memlens_common::table::{Header, Page};
+
+const MMAPABLE: usize = BPF_F_MMAPABLE as usize;
+/// Only tracepoints and user space insert, never an NMI, so entries can be made on demand.
+const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "license")]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".rodata")]
+// SAFETY: A configuration is plain words.
+static CONFIG: Config = unsafe { core::mem::zeroed() };
+
+#[btf_map]
+static TABLE: Array<Page, 1, MMAPABLE> = Array::new();
+
+/// A state for each pid, a page at a time.
+#[btf_map]
+static PROCESSES: Array<[u8; 4096], 1, MMAPABLE> = Array::new();
+
+#[btf_map]
+pub static CGROUPS: HashMap<u64, CgroupEntry, 1, ON_DEMAND> = HashMap::new();
+
+#[btf_map]
+static ANCHORS: HashMap<AnchorStep, CgroupEntry, 1, ON_DEMAND> = HashMap::new();
+
+#[btf_map]
+static MESSAGES: RingBuf<u64, { 128 << 10 }> = RingBuf::new();
+
+#[btf_map]
+pub static REPLAY: Array<Sample, 1> = Array::new();
+
+/// Never read. Updating it makes user space wait for every running program.
+#[btf_map]
+static BARRIER: ArrayOfMaps<Array<u32, 1>, 1> = ArrayOfMaps::new();
+
+#[inline(always)]
+pub fn config() -> &'static Config {
+    // The compiler must not fold in the zeros that the loader replaces.
+    core::hint::black_box(&CONFIG)
+}
+
+/// A page of cells in the active bank of this CPU.
+#[inline(always)]
+pub fn page(index: u64) -> Option<&'static mut Page> {
+    // SAFETY: The kernel runs one perf event program at a time on a CPU, user space stays out of
+    // the active bank, and `count` holds one cell at a time.
+    unsafe { TABLE.get_ptr_mut(index as u32)?.as_mut() }
+}
+
+/// The header of the active bank of this CPU.
+#[inline(always)]
+pub fn header(index: u64) -> Option<&'static mut Header> {
+    let bytes: &mut [u8] = bytemuck::bytes_of_mut(page(index)?);
+    // SAFETY: A header is plain words, and fits in a page.
+    Some(unsafe { &mut *bytes.as_mut_ptr().cast() })
+}
+
+#[inline(always)]
+pub fn control(word: usize) -> Option<u64> {
+    // SAFETY: The word lies within the page. User space writes it too, hence volatile.
+    Some(unsafe { (&raw const (*TABLE.get_ptr(0)?)[word]).read_volatile() })
+}
+
+#[inline(always)]
+pub fn set_control(word: usize, value: u64) {
+    if let Some(page) = TABLE.get_ptr_mut(0) {
+        // SAFETY: As for `control`.
+        unsafe { (&raw mut (*page)[word]).write_volatile(value) }
+    }
+}
+
+#[inline(always)]
+fn process_state(pid: u64) -> Option<*mut u8> {
+    let page = PROCESSES.get_ptr_mut((pid / 4096) as u32)?;
+    Some(page.cast::<u8>().wrapping_add(pid as usize % 4096))
+}
+
+#[inline(always)]
+pub fn process(pid: u64) -> u8 {
+    // SAFETY: The byte lies within the map's value. Others write it too, hence volatile.
+    process_state(pid).map_or(0, |state| unsafe { state.read_volatile() })
+}
+
+#[inline(always)]
+pub fn set_process(pid: u64, value: u8) {
+    if let Some(state) = process_state(pid) {
+        // SAFETY: As for `process`.
+        unsafe { state.write_volatile(value) }
+    }
+}
+
+#[inline(always)]
+pub fn cgroup(id: u64) -> CgroupEntry {
+    // SAFETY: An entry stays readable until the program ends, and is copied at once.
+    unsafe { CGROUPS.get(id) }.copied().unwrap_or_default()
+}
+
+#[inline(always)]
+pub fn anchor(step: &AnchorStep) -> CgroupEntry {
+    // SAFETY: As for `cgroup`.
+    unsafe { ANCHORS.get(step) }.copied().unwrap_or_default()
+}
+
+/// Sends the first `length` bytes of `value`, and says whether there was room.
+#[inline(always)]
+pub fn send<T: bytemuck::Pod>(value: &T, length: usize) -> bool {
+    let (ring, data) = (&raw const MESSAGES, &raw const *value);
+    let length = length.min(size_of::<T>()) as u64;
+    // SAFETY: The helper reads no more than `value` holds.
+    unsafe { bpf_ringbuf_output(ring.cast_mut().cast(), data.cast_mut().cast(), length, 0) == 0 }
+}
+
+#[inline(always)]
+pub fn ask_for_drain() {
+    // If this is dropped, the next quarter of the bank or the clock brings the drain.
+    send(&{ Message::DRAIN }, size_of::<u64>());
+}
