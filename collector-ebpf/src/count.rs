@@ -66,7 +66,7 @@ fn is_wanted(config: &Config, source: &SourceConfig, header: &mut Header, cpu: u
     if fields.contains(Field::Node) {
         sample[Field::Node] = header.node;
     }
-    config.filter.accepts(sample)
+    source.filter.accepts(sample)
 }
 
 /// The sample's cell, which is claimed if it is new, or its overflow cell if there is no room.
@@ -84,7 +84,9 @@ fn find_cell(layout: &Layout, bank: u64, header: &mut Header, tag: Tag) -> Optio
             return Some(cell);
         }
         let mut difference = *cell.word(0) ^ tag.0;
-        layout.for_each_key_word(&header.sample, |at, word| difference |= *cell.word(at) ^ word);
+        layout.for_each_key_word(&header.sample, |at, word| {
+            difference |= *cell.word(at) ^ word
+        });
         if difference == 0 {
             return Some(cell);
         }

@@ -3,7 +3,6 @@
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use memlens_common::Marks;
 use memlens_common::config::{CgroupEntry, Message, process};
 use memlens_common::table::control;
 
@@ -54,10 +53,7 @@ fn cgroup_mkdir(context: RawTracePointContext) -> u32 {
         let parent = maps::cgroup(message.parent);
         message.step.parent = parent.anchor;
         let own = maps::anchor(&message.step);
-        let inherited = Marks {
-            terms: parent.marks.terms & config.inherited_terms,
-            scope: parent.marks.scope,
-        };
+        let inherited = parent.marks.passed_on(config.inherited_terms);
         let entry = CgroupEntry {
             marks: own.marks.union(inherited),
             anchor: own.anchor,
@@ -84,7 +80,10 @@ fn cgroup_rmdir(context: RawTracePointContext) -> u32 {
 #[inline(always)]
 fn is_unified(cgroup: Object) -> bool {
     let offsets = &maps::config().offsets;
-    cgroup.follow(offsets.cgroup_root).read::<u32>(offsets.root_hierarchy) == 0
+    cgroup
+        .follow(offsets.cgroup_root)
+        .read::<u32>(offsets.root_hierarchy)
+        == 0
 }
 
 #[inline(always)]

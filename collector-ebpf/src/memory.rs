@@ -35,7 +35,8 @@ impl Object {
         if direct {
             type Cast = unsafe extern "C" fn(*const u8) -> *const u8;
             // SAFETY: Where `direct` is set, the loader has made this a call of the kfunc.
-            address = unsafe { core::mem::transmute::<usize, Cast>(KFUNC_PLACEHOLDER as usize)(address) };
+            address =
+                unsafe { core::mem::transmute::<usize, Cast>(KFUNC_PLACEHOLDER as usize)(address) };
         }
         Self { address, direct }
     }
@@ -44,7 +45,9 @@ impl Object {
     pub fn current_task() -> Self {
         Self {
             // SAFETY: The helper takes nothing.
-            address: unsafe { generated::bpf_get_current_task_btf() }.cast_const().cast(),
+            address: unsafe { generated::bpf_get_current_task_btf() }
+                .cast_const()
+                .cast(),
             direct: true,
         }
     }

@@ -50,11 +50,29 @@ const EVENT: u64 = 16;
 
 const FROM_TASK: FieldSet = {
     use Field::{Cgroup, Comm, CommTail, Image, Pid, Process, ProcessTail, Tid};
-    FieldSet::of(&[Cgroup, Pid, Image, Tid, Comm, CommTail, Process, ProcessTail])
+    FieldSet::of(&[
+        Cgroup,
+        Pid,
+        Image,
+        Tid,
+        Comm,
+        CommTail,
+        Process,
+        ProcessTail,
+    ])
 };
 const FLAGGED: FieldSet = {
     use Field::{Addr, CodePageSize, DataSrc, Ip, PageSize, PhysAddr, Transaction, Weight};
-    FieldSet::of(&[DataSrc, Weight, Ip, Addr, PhysAddr, PageSize, CodePageSize, Transaction])
+    FieldSet::of(&[
+        DataSrc,
+        Weight,
+        Ip,
+        Addr,
+        PhysAddr,
+        PageSize,
+        CodePageSize,
+        Transaction,
+    ])
 };
 
 pub struct Live<'a> {
@@ -157,7 +175,9 @@ impl Origin for Live<'_> {
 fn fill_from_task(config: &Config, sample: &mut Sample, fields: FieldSet) {
     let (offsets, task) = (&config.offsets, Object::current_task());
     if fields.contains(Field::Cgroup) {
-        let cgroup = task.follow(offsets.task_cgroups).follow(offsets.css_set_cgroup);
+        let cgroup = task
+            .follow(offsets.task_cgroups)
+            .follow(offsets.css_set_cgroup);
         sample[Field::Cgroup] = cgroup_id(offsets, cgroup);
     }
     if fields.contains(Field::Pid) {
@@ -182,7 +202,9 @@ fn fill_from_task(config: &Config, sample: &mut Sample, fields: FieldSet) {
         sample[Field::ProcessTail] = leader.read(offsets.task_comm + 8);
     }
     if fields.contains(Field::Image) {
-        let started = task.follow(offsets.task_leader).read(offsets.task_start_time);
+        let started = task
+            .follow(offsets.task_leader)
+            .read(offsets.task_start_time);
         sample[Field::Image] = mix(started, task.read(offsets.task_exec_id));
     }
 }
@@ -196,7 +218,9 @@ pub fn cgroup_id(offsets: &Offsets, cgroup: Object) -> u64 {
 #[inline(always)]
 pub fn process_id(config: &Config, task: u64) -> u64 {
     match config.pid_namespace {
-        0 => Object::at(task).read::<u32>(config.offsets.task_tgid).into(),
+        0 => Object::at(task)
+            .read::<u32>(config.offsets.task_tgid)
+            .into(),
         _ => id_in_namespace(config, Object::at(task).read(config.offsets.task_leader)),
     }
 }

@@ -8,6 +8,7 @@ pub mod contention;
 pub mod filter;
 pub mod hardware;
 pub mod metrics;
+pub mod live;
 pub mod output;
 pub mod recording;
 pub mod saved;

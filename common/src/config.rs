@@ -36,7 +36,6 @@ pub struct Config {
     pub layout: Layout,
     pub offsets: Offsets,
     pub sources: [SourceConfig; MAX_SOURCES],
-    pub filter: filter::Program,
 }
 
 /// One hardware event.
@@ -49,6 +48,7 @@ pub struct SourceConfig {
     pub valid: PartSet,
     /// [`Self::USER`] and [`Self::KERNEL`], for a PMU that cannot leave them out itself.
     pub excluded_modes: u32,
+    pub filter: filter::Program,
 }
 
 impl SourceConfig {

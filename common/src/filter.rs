@@ -83,6 +83,15 @@ impl Marks {
         self.scope & Self::EXCLUDED == 0 && (!only_included || self.scope & Self::INCLUDED != 0)
     }
 
+    /// What a new child has of these marks.
+    #[inline(always)]
+    pub const fn passed_on(self, inherited_terms: u64) -> Self {
+        Self {
+            terms: self.terms & inherited_terms,
+            scope: self.scope,
+        }
+    }
+
     #[inline(always)]
     pub const fn union(self, other: Self) -> Self {
         Self {

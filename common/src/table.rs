@@ -179,7 +179,10 @@ impl Layout {
             if position as u64 >= self.key_words {
                 break;
             }
-            each(1 + position as u64, sample.words[field as usize % Sample::WORDS]);
+            each(
+                1 + position as u64,
+                sample.words[field as usize % Sample::WORDS],
+            );
         }
     }
 
@@ -188,7 +191,10 @@ impl Layout {
     pub const fn hashed_cell(&self, hash: u64) -> (u64, u64) {
         let page = (hash >> 32) * (self.bank_pages - self.fixed_pages);
         let cell = (page & 0xffff_ffff) * self.cells_per_page;
-        (self.fixed_pages + (page >> 32), (cell >> 32) * self.cell_words)
+        (
+            self.fixed_pages + (page >> 32),
+            (cell >> 32) * self.cell_words,
+        )
     }
 
     /// The tag, page and word of the cell for samples with this tag that found no room.
@@ -232,7 +238,11 @@ impl Cell<'_> {
         *self.word(sums + 3) += high + u64::from(carried);
         // Not a loop, so that the verifier can remove the parts that are not in use.
         self.count_part(layout.parts_at[0], sample[Field::Weight], period);
-        self.count_part(layout.parts_at[1], sample[Field::InstructionLatency], period);
+        self.count_part(
+            layout.parts_at[1],
+            sample[Field::InstructionLatency],
+            period,
+        );
         self.count_part(layout.parts_at[2], sample[Field::RetireLatency], period);
         if layout.times_at != 0 {
             *self.word(layout.times_at + 1) = sample[Field::Time];
@@ -270,9 +280,20 @@ const fn square(value: u64) -> (u64, u64) {
 mod tests {
     #[test]
     fn squares_are_exact() {
-        for value in [0, 1, 0xffff_ffff, 1 << 32, 5_123_456_789, u64::MAX / 3, u64::MAX] {
+        for value in [
+            0,
+            1,
+            0xffff_ffff,
+            1 << 32,
+            5_123_456_789,
+            u64::MAX / 3,
+            u64::MAX,
+        ] {
             let (low, high) = super::square(value);
-            assert_eq!(u128::from(high) << 64 | u128::from(low), u128::from(value).pow(2));
+            assert_eq!(
+                u128::from(high) << 64 | u128::from(low),
+                u128::from(value).pow(2)
+            );
         }
     }
 }

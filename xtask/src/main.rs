@@ -1,12 +1,15 @@
 //! Development chores: `cargo xtask --help` lists them.
 
 mod cross;
+mod ebpf;
 mod dist;
 #[allow(dead_code)]
 #[path = "../../tests/src/paths.rs"]
 mod paths;
 mod run;
 mod setup;
+#[path = "../../collector/ebpf/sources_hash.rs"]
+mod sources_hash;
 mod test;
 mod vm;
 
@@ -21,6 +24,7 @@ use xshell::Shell;
 enum Task {
     Dist(dist::Dist),
     Run(run::Run),
+    BuildEbpf(ebpf::BuildEbpf),
     Test(test::Test),
     Vm(vm::Vm),
 }
@@ -32,6 +36,7 @@ impl Task {
         match self {
             Self::Dist(task) => task.run(&shell),
             Self::Run(task) => task.run(&shell),
+            Self::BuildEbpf(task) => task.run(&shell),
             Self::Test(task) => task.run(&shell),
             Self::Vm(task) => task.run(&shell),
         }

@@ -39,6 +39,21 @@ enum Verb {
     Pause(Pause),
     Resume(Resume),
     Generate(Generate),
+    #[command(hide = true)]
+    Replay(Box<crate::commands::replay::Replay>),
+}
+
+/// Everything that shapes a live collection.
+#[derive(Clone, Debug, clap::Args)]
+pub struct LiveOptions {
+    #[command(flatten)]
+    pub sampling: SamplingOptions,
+    #[command(flatten)]
+    pub filtering: FilterOptions,
+    #[command(flatten)]
+    pub tasks: TaskOptions,
+    #[command(flatten)]
+    pub grouping: GroupingOptions,
 }
 
 impl Cli {
@@ -49,6 +64,7 @@ impl Cli {
             Some(Verb::Pause(pause)) => pause.run(),
             Some(Verb::Resume(resume)) => resume.run(),
             Some(Verb::Generate(generate)) => generate.run(),
+            Some(Verb::Replay(replay)) => replay.run(),
         }
     }
 }

@@ -3,6 +3,7 @@
 use clap::value_parser;
 
 use crate::hardware::{CpuSet, EventRequest};
+use crate::live::KernelPath;
 use crate::summary::Rate;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -28,6 +29,9 @@ pub struct SamplingOptions {
     /// KiB of kernel table for each CPU [default: 384, and more for wide keys at high rates]
     #[arg(long, value_name = "KIB", value_parser = value_parser!(u32).range(16..=1 << 20))]
     pub table_size: Option<u32>,
+    /// For tests and benchmarks.
+    #[arg(long, hide = true, value_enum, default_value_t)]
+    pub kernel_path: KernelPath,
 }
 
 impl SamplingOptions {

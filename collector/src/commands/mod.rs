@@ -1,6 +1,8 @@
 //! The verbs: each ties its options to the library.
 
+pub mod child;
 pub mod collect;
 pub mod decode;
 pub mod generate;
 pub mod pause;
+pub mod replay;

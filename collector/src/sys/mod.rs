@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod bpf;
 pub mod perf;
 pub mod shared;
 pub mod truncation;

@@ -11,11 +11,12 @@ use super::shared::SharedWords;
 
 pub use bindings::perf_event_attr as Attributes;
 
-/// Attributes with the size set and the event disabled.
+/// Attributes of an event that starts disabled.
 pub fn attributes(kind: u32, config: [u64; 4]) -> Attributes {
-    let mut attributes = Attributes::default();
-    attributes.size = size_of::<Attributes>() as u32;
-    attributes.type_ = kind;
+    let mut attributes = Attributes {
+        type_: kind,
+        ..Attributes::default()
+    };
     [
         attributes.config,
         attributes.config1,

@@ -31,6 +31,8 @@ pub struct Test {
 enum Tier {
     /// Formatters and linters.
     Lint,
+    /// The committed eBPF object is what its sources build to, and clippy accepts them.
+    Ebpf,
     /// What plain `cargo test` runs.
     Unit,
     /// Output read by outside tools.
@@ -65,6 +67,11 @@ impl Test {
     fn run_tier(&self, shell: &Shell, tier: Tier, tally: &mut Tally) -> Result<()> {
         match tier {
             Tier::Lint => lint::run(shell, tally),
+            Tier::Ebpf => {
+                tally.check("the eBPF object", crate::ebpf::check(shell));
+                tally.check("clippy on eBPF", crate::ebpf::clippy(shell));
+                Ok(())
+            }
             Tier::Unit => {
                 let command = self.cargo_test(shell, &[])?;
                 tally.cargo_test(command, &["tools", "host", "guest"])

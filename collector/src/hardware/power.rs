@@ -1,0 +1,58 @@
+//! POWER's randomly marked loads and stores.
+
+use anyhow::{Result, ensure};
+use memlens_common::{Part, PartSet};
+
+use super::{Accesses, Host, MemoryEvent, PlannedEvent, Pmu, RawEvent, Vendor};
+use crate::summary::{Facet, SourceKind};
+
+pub(super) const VENDOR: Vendor = Vendor {
+    owns: |pmu| pmu.name == "cpu" && (pmu.event("mem-loads").or(pmu.event(POWER8))).is_some(),
+    memory_events,
+    describe,
+};
+
+/// Loads and stores together.
+const POWER8: &str = "mem_access";
+/// The bits above the 32nd of `mem-loads` on POWER9, the last to write only one weight part.
+const POWER9_THRESHOLD_CONTROL: u64 = 0x34;
+
+fn memory_events(pmu: &Pmu, wanted: Accesses, ldlat: Option<u32>) -> Result<Vec<MemoryEvent>> {
+    ensure!(
+        ldlat.is_none(),
+        "POWER has no latency threshold; use --min-weight"
+    );
+    Ok(match pmu.event("mem-loads") {
+        Some(_) => wanted.named_events(pmu, ""),
+        None => vec![(POWER8.to_owned(), wanted)],
+    })
+}
+
+fn describe(_: &Host, pmu: &Pmu, _: &RawEvent, event: &mut PlannedEvent) -> Result<()> {
+    let is = |name| pmu.encoding_of(name) == Some(event.config);
+    event.precise = 0;
+    // Loads and stores take turns, and only CPU-wide events can be scaled for that.
+    event.can_follow_tasks = false;
+    event.source.kind = SourceKind::Power;
+    if !(is("mem-loads") || is("mem-stores") || is(POWER8)) {
+        return Ok(());
+    }
+    let loads = pmu.encoding_of("mem-loads");
+    let power10 = loads.is_some_and(|config| config[0] >> 32 > POWER9_THRESHOLD_CONTROL);
+    event.mixed = loads.is_none();
+    event.needs_ip = true;
+    event.usual_period = 10_007;
+    let source = &mut event.source;
+    source.latencies = PartSet::EMPTY.with(Part::Weight);
+    if power10 {
+        source.latencies = source.latencies.with(Part::Instruction).with(Part::Retire);
+    }
+    source.reports = vec![
+        Facet::Level,
+        Facet::Snoop,
+        Facet::Remote,
+        Facet::Hops,
+        Facet::Address,
+    ];
+    Ok(())
+}

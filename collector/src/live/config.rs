@@ -1,0 +1,152 @@
+//! Works out the program's constants: which fields it reads, and how large its table is.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use bytemuck::Zeroable;
+use memlens_common::config::{Config, SourceConfig};
+use memlens_common::table::{Layout, PARTS};
+use memlens_common::{Field, FieldSet, Part, PartSet};
+
+use super::Settings;
+use crate::cgroup::Selection;
+use crate::filter::Filter;
+use crate::hardware::{Plan, PlannedEvent};
+use crate::summary::{Facet, Rate, Source, SourceKind};
+
+/// Bytes of table for each CPU. With the other maps that stays under 512 KiB.
+const USUAL_TABLE: u64 = 384 << 10;
+/// What memlens takes unasked when the user's rate needs more: for each CPU, and in all.
+const LARGEST_TABLE: u64 = 32 << 20;
+const LARGEST_TABLES: u64 = 256 << 20;
+/// `PROC_PID_INIT_INO`.
+const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
+
+pub struct Needs<'a> {
+    pub settings: Settings<'a>,
+    pub plan: &'a Plan,
+    pub filter: &'a Filter,
+    pub selection: &'a Selection,
+    pub key_fields: FieldSet,
+    pub latency: Part,
+    pub host: &'a str,
+    pub cpus: u32,
+}
+
+impl Needs<'_> {
+    pub fn config(&self) -> Box<Config> {
+        let (plan, options) = (self.plan, self.settings.options);
+        let mut config = Box::new(Config::zeroed());
+        for (source, event) in config.sources.iter_mut().zip(&plan.events) {
+            *source = self.source(event.routes, &event.source);
+            source.excluded_modes = if event.can_exclude_modes {
+                0
+            } else {
+                event.excluded_modes
+            };
+        }
+        if plan.events.is_empty() {
+            config.sources[0] = self.source([0; 3], &plan.sources[0]);
+        }
+        let valid = PartSet(config.sources.iter().fold(0, |all, it| all | it.valid.0));
+        let filtered =
+            (config.sources.iter()).fold(FieldSet::EMPTY, |all, it| all | it.filter.fields());
+        let marks = !self.selection.selects_all() || filtered.contains(Field::CgroupTerms);
+        let selects = self.settings.launches_command || !options.tasks.pid.is_empty();
+        let when = |wanted: bool, field: Field| {
+            if wanted {
+                field.into()
+            } else {
+                FieldSet::EMPTY
+            }
+        };
+        let latencies = FieldSet::of(&PARTS.map(Part::field));
+        let routed = plan.sources.iter().any(|it| it.reports(Facet::Level));
+
+        let early = filtered
+            | when(routed || filtered.contains(Field::Class), Field::DataSrc)
+            | when(
+                config.sources.iter().any(|it| it.excluded_modes != 0),
+                Field::Ip,
+            )
+            | when(marks, Field::Cgroup)
+            | when(selects, Field::Pid)
+            | if filtered.intersects(latencies) {
+                latencies
+            } else {
+                FieldSet::EMPTY
+            };
+        let all = self.key_fields
+            | Field::Period.into()
+            | when(self.key_fields.intersects(Layout::ADDRESSES), Field::Time)
+            | FieldSet::of(&valid.iter().map(Part::field).collect::<Vec<_>>())
+            | when(valid != PartSet::EMPTY, Field::Weight);
+        (config.early_fields, config.late_fields) = (early, FieldSet(all.0 & !early.0));
+        config.marks_cgroups = marks.into();
+        config.only_included = self.selection.has_inclusions().into();
+        config.inherited_terms = self.filter.inherited_terms();
+        config.selects_processes = selects.into();
+        config.pid_namespace = fs::metadata("/proc/self/ns/pid").map_or(0, |it| {
+            if it.ino() == INITIAL_PID_NAMESPACE {
+                0
+            } else {
+                it.ino()
+            }
+        });
+
+        let largest = LARGEST_TABLE.min(LARGEST_TABLES / u64::from(self.cpus));
+        let bytes = match options.sampling.table_size.map(|it| u64::from(it) << 10) {
+            Some(chosen) => chosen..=chosen,
+            None => USUAL_TABLE..=largest.max(USUAL_TABLE),
+        };
+        // A bank must last until user space has been woken and has flipped it. It is woken at a
+        // quarter, so this leaves most of a quarter of a second.
+        let cells = plan
+            .events
+            .iter()
+            .map(|it| self.new_keys_per_second(it))
+            .sum::<u64>()
+            / 4;
+        config.layout = Layout::new(
+            self.key_fields,
+            valid,
+            self.latency,
+            plan.sources.len(),
+            cells,
+            bytes,
+        );
+        config
+    }
+
+    fn source(&self, routes: [u64; 3], shared: &Source) -> SourceConfig {
+        let mut fed: Vec<_> = (routes.iter())
+            .filter_map(|&it| self.plan.sources.get(it as usize))
+            .collect();
+        fed.dedup();
+        SourceConfig {
+            routes,
+            valid: PARTS
+                .into_iter()
+                .filter(|&it| shared.measures(it))
+                .collect(),
+            excluded_modes: 0,
+            filter: self.filter.program(&fed, self.host),
+        }
+    }
+
+    /// A bound for one CPU, where the user's rate can outrun the usual table.
+    fn new_keys_per_second(&self, event: &PlannedEvent) -> u64 {
+        const FAULTS: u64 = 2_000_000;
+        // Faster than this, the kernel throttles.
+        const INTERRUPTS: u64 = 100_000;
+        let faults = event.source.kind == SourceKind::PageFaults;
+        match event.source.rate {
+            Some(Rate::Frequency(frequency)) => frequency,
+            _ if !event.rate_is_chosen => 0,
+            // With no latency and no address there are only as many keys as tasks.
+            _ if faults && !self.key_fields.intersects(Layout::ADDRESSES) => 0,
+            Some(Rate::Period(period)) if faults => FAULTS / period,
+            _ => INTERRUPTS,
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Keeps every planned event open on every CPU that it belongs on.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use anyhow::{Result, anyhow, ensure};
+use memlens_common::FieldSet;
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+use super::counter::Counter;
+use super::kernel::Kernel;
+use crate::hardware::{CpuSet, Host, PlannedEvent};
+use crate::summary::Counters;
+use crate::sys::perf::Tasks;
+
+pub struct Events {
+    pub planned: Vec<PlannedEvent>,
+    fields: FieldSet,
+    chosen_cpus: Option<CpuSet>,
+    /// By CPU and index into `planned`.
+    counters: BTreeMap<(u32, usize), Counter>,
+    tasks: Tasks,
+    /// The count of device events, which moves when a CPU comes or goes.
+    device_events: Option<String>,
+}
+
+impl Events {
+    pub fn new(
+        host: &Host,
+        planned: Vec<PlannedEvent>,
+        fields: FieldSet,
+        chosen_cpus: Option<CpuSet>,
+    ) -> Result<Self> {
+        if let Some(chosen) = &chosen_cpus {
+            let (possible, online) = (host.topology.possible()?, host.topology.online()?);
+            ensure!(
+                chosen.0.is_subset(&possible.0) && !chosen.0.is_disjoint(&online.0),
+                "--cpu {chosen} names CPUs that are not here; those online are {online}"
+            );
+        }
+        Ok(Self {
+            planned,
+            fields,
+            chosen_cpus,
+            counters: BTreeMap::new(),
+            tasks: Tasks::All,
+            device_events: None,
+        })
+    }
+
+    /// Opens and enables them all. With `for_command`, they follow only what this thread starts,
+    /// if the PMU allows it, which spares other tasks the interrupts.
+    pub fn open(&mut self, host: &Host, kernel: &Kernel, for_command: bool) -> Result<()> {
+        // A CPU that comes online later could get no event that follows a running command.
+        let may_grow = host.topology.possible()? != host.topology.online()?;
+        let can_follow = self.planned.iter().all(|event| event.can_follow_tasks);
+        let mut open = |tasks| {
+            self.counters.clear();
+            self.tasks = tasks;
+            self.open_missing(host, kernel).map(drop)
+        };
+        if for_command && can_follow && !may_grow && open(Tasks::ThisThread).is_ok() {
+            return Ok(());
+        }
+        open(Tasks::All)
+    }
+
+    /// Stops sampling, but keeps what [`Self::check`] needs.
+    pub fn disable(&self) -> Result<()> {
+        Ok(self.counters.values().try_for_each(Counter::disable)?)
+    }
+
+    /// Frees the hardware counters.
+    pub fn close(&mut self) {
+        self.counters.clear();
+    }
+
+    /// Reopens the events of CPUs that came online, and gives the CPU of each.
+    pub fn follow_hotplug(&mut self, host: &Host, kernel: &Kernel) -> Result<Vec<u32>> {
+        let now = host.read("sys/kernel/uevent_seqnum");
+        if self.tasks != Tasks::All || (now.is_some() && now == self.device_events) {
+            return Ok(Vec::new());
+        }
+        self.counters.retain(|_, counter| !counter.is_dead());
+        self.open_missing(host, kernel)
+    }
+
+    fn open_missing(&mut self, host: &Host, kernel: &Kernel) -> Result<Vec<u32>> {
+        self.device_events = host.read("sys/kernel/uevent_seqnum");
+        let online = host.topology.online()?;
+        let mut opened = Vec::new();
+        for (index, event) in self.planned.iter().enumerate() {
+            let (served, program) = (event.pmu.cpus(), kernel.sampler(index)?);
+            let sets = [&served, &self.chosen_cpus];
+            let belongs = |&cpu: &u32| sets.into_iter().flatten().all(|set| set.contains(cpu));
+            for cpu in online.iter().filter(belongs) {
+                if self.counters.contains_key(&(cpu, index)) {
+                    continue;
+                }
+                match Counter::open(event, self.fields, self.tasks, cpu, program) {
+                    Ok(counter) => opened.push(((cpu, index), counter)),
+                    // It has just gone offline.
+                    Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {}
+                    Err(error) => return Err(explain(host, event, cpu, &error)),
+                }
+            }
+        }
+        opened
+            .iter_mut()
+            .try_for_each(|(_, counter)| counter.enable())?;
+        let cpus = opened.iter().map(|((cpu, _), _)| *cpu).collect();
+        self.counters.extend(opened);
+        Ok(cpus)
+    }
+
+    /// Counts one CPU's losses, and sets `scales` to the factor for each source's samples.
+    pub fn check(&mut self, cpu: u32, exactly: bool, counters: &mut Counters, scales: &mut [f64]) {
+        scales.fill(1.0);
+        for (&(_, index), counter) in self.counters.range_mut((cpu, 0)..=(cpu, usize::MAX)) {
+            let factor = counter.check(exactly, counters);
+            for route in self.planned[index].routes {
+                if let Some(scale) = scales.get_mut(route as usize) {
+                    *scale = factor;
+                }
+            }
+        }
+    }
+}
+
+/// A large host needs several descriptors for each CPU.
+pub fn raise_descriptor_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    // If this fails, opening an event says so.
+    let _ = setrlimit(Resource::Nofile, limit);
+}
+
+fn explain(host: &Host, event: &PlannedEvent, cpu: u32, error: &io::Error) -> anyhow::Error {
+    let advice = match error.raw_os_error().unwrap_or(0) {
+        libc::EACCES | libc::EPERM => format!(
+            "kernel.perf_event_paranoid is {}, so run memlens with sudo, or give it CAP_PERFMON \
+             (CAP_SYS_ADMIN at 3 or more on Debian, CAP_IPC_LOCK if `ulimit -l` is low)",
+            host.sysctl("perf_event_paranoid").unwrap_or_default()
+        ),
+        libc::EMFILE | libc::ENFILE => format!(
+            "memlens needs a few descriptors for each CPU and may have {}; raise `ulimit -Hn`",
+            getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+        ),
+        libc::EBUSY => "another profiler has this PMU to itself; stop it first".to_owned(),
+        _ => "the PMU refuses this encoding, precision or rate; `memlens doctor` shows what works"
+            .to_owned(),
+    };
+    anyhow!(
+        "cannot open {} on CPU {cpu}: {error}; {advice}",
+        event.source.opened_as
+    )
+}

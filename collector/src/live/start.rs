@@ -1,0 +1,172 @@
+//! Sets a collection up: plans, checks what the user asked, loads the program and opens events.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Result;
+use memlens_common::Field;
+use memlens_common::config::SourceConfig;
+
+use super::config::Needs;
+use super::events::{Events, raise_descriptor_limit};
+use super::governor::Governor;
+use super::kernel::{Kernel, Sizes, Table};
+use super::marks::Marker;
+use super::messages::Messages;
+use super::{Collector, Interval, processes};
+use crate::cgroup::Cgroups;
+use crate::cli::LiveOptions;
+use crate::hardware::{Host, Plan, Wishes};
+use crate::summary::{Aggregator, Key, Names};
+use crate::view::View;
+
+#[derive(Clone, Copy)]
+pub struct Settings<'a> {
+    pub options: &'a LiveOptions,
+    /// Decides the keys where the user named none.
+    pub view: View,
+    /// With no events named and no memory PMU, sample page faults and do not fail.
+    pub may_fall_back: bool,
+    /// Sample only what the calling thread starts next.
+    pub launches_command: bool,
+}
+
+impl Collector {
+    /// Sampling has begun when this returns.
+    pub fn start(settings: Settings<'_>) -> Result<Self> {
+        let (host, options) = (Host::this(), settings.options);
+        let excluded = |mode, by_option: bool| if by_option { mode } else { 0 };
+        let wishes = Wishes {
+            events: options.sampling.events(),
+            rate: options.sampling.rate(),
+            ldlat: options.sampling.ldlat,
+            excluded_modes: excluded(SourceConfig::KERNEL, options.tasks.all_user)
+                | excluded(SourceConfig::USER, options.tasks.all_kernel),
+            may_fall_back: settings.may_fall_back,
+        };
+        let plan = Plan::new(&host, &wishes)?;
+        Self::start_with(settings, host, plan, 0)
+    }
+
+    pub(super) fn start_with(
+        settings: Settings<'_>,
+        host: Host,
+        mut plan: Plan,
+        replayed_samples: u32,
+    ) -> Result<Self> {
+        let options = settings.options;
+        let (mut cgroups, no_cgroups) = match Cgroups::live() {
+            Ok(cgroups) => (cgroups, None),
+            Err(why) => (Cgroups::default(), Some(why)),
+        };
+        let filter = options.filtering.filter(cgroups.hierarchy())?;
+        let selection = options.filtering.selection(cgroups.hierarchy())?;
+        let mut keys = options.grouping.keys(settings.view, &plan.sources);
+        if let Some(why) = no_cgroups {
+            let of_cgroups = |key: &Key| key.fields().contains(Field::Cgroup);
+            if options.grouping.by.iter().any(of_cgroups)
+                || !selection.selects_all()
+                || filter.fields().contains(Field::CgroupTerms)
+            {
+                return Err(why);
+            }
+            keys.retain(|key| !of_cgroups(key));
+            plan.notices.push(format!("{why:#}. Cgroups are left out."));
+        }
+        filter.check_sources(&plan.sources)?;
+        filter.check_cgroups(cgroups.iter().map(|(_, cgroup)| cgroup))?;
+        selection.check(cgroups.iter().map(|(_, cgroup)| cgroup))?;
+        let mut scope = [options.filtering.describe(), options.tasks.describe()].concat();
+        scope.extend(settings.launches_command.then(|| "the command".to_owned()));
+        for source in &mut plan.sources {
+            source.filter = filter.text().map(str::to_owned);
+            source.scope = (!scope.is_empty()).then(|| scope.join(", "));
+        }
+
+        let latency = (options.grouping.latency.or(plan.latency))
+            .unwrap_or_else(|| options.grouping.latency(&plan.sources));
+        let aggregator = Aggregator::new(&keys, latency, options.grouping.max_rows);
+        let host_name = rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned();
+        let cpus = host.topology.possible()?.iter().max().unwrap_or(0) + 1;
+        let needs = Needs {
+            settings,
+            plan: &plan,
+            filter: &filter,
+            selection: &selection,
+            key_fields: aggregator.fields(),
+            latency,
+            host: &host_name,
+            cpus,
+        };
+        let mut config = needs.config();
+        let fields = config.early_fields | config.late_fields;
+        let governor = Governor::new(&plan.events, options.sampling.max_overhead, cpus);
+        let sizes = Sizes {
+            cpus,
+            sources: plan.events.len(),
+            replayed_samples,
+        };
+        let mut events = Events::new(&host, plan.events, fields, options.tasks.cpu.clone())?;
+
+        raise_descriptor_limit();
+        let mut kernel = Kernel::load(&mut config, sizes, options.sampling.kernel_path)?;
+        let marks = config.marks_cgroups != 0;
+        let mut must_look = false;
+        if fields.contains(Field::Cgroup) {
+            match kernel.trace(["cgroup_mkdir", "cgroup_rmdir"]) {
+                Err(error) if marks => return Err(error),
+                Err(error) => {
+                    must_look = true;
+                    plan.notices
+                        .push(format!("{error:#}. Short-lived cgroups may go unnamed."));
+                }
+                Ok(()) => {}
+            }
+        } else {
+            cgroups = Cgroups::default();
+        }
+        if config.selects_processes != 0 {
+            processes::select(&mut kernel, &options.tasks.pid, settings.launches_command)?;
+        }
+        let mut messages = Messages {
+            ring: kernel.take_map("MESSAGES")?,
+            marker: marks
+                .then(|| Marker::new(&mut kernel, filter, selection))
+                .transpose()?,
+            must_look,
+            removed: 0,
+        };
+        // Cgroups may have come between the first look and the tracepoints.
+        messages.receive(&mut cgroups, true)?;
+        let table = Table::new(&mut kernel, config.layout)?;
+        let names = Names {
+            host: host_name.into(),
+            cgroups,
+            cgroup_depth: options.grouping.cgroup_depth,
+            ..Names::default()
+        };
+        (0..cpus).for_each(|cpu| table.set_node(cpu, host.topology.node_of(cpu)));
+        let for_command = settings.launches_command && options.tasks.pid.is_empty();
+        events.open(&host, &kernel, for_command)?;
+        Ok(Self {
+            interval: Interval::starting(SystemTime::now(), Instant::now(), Duration::ZERO),
+            drained: Instant::now(),
+            paused_since: None,
+            unweighted: options.grouping.unweighted,
+            sources: plan.sources,
+            notices: plan.notices,
+            no_memory_pmu: plan.no_memory_pmu,
+            host,
+            cpus,
+            events,
+            kernel,
+            table,
+            messages,
+            governor,
+            aggregator,
+            names,
+        })
+    }
+}
