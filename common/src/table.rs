@@ -123,8 +123,9 @@ impl Layout {
         }
         let mut words = layout.sums_at() + 4;
         let mut reserve = |wanted: bool, count: u64| {
-            words += count * u64::from(wanted);
-            (words - count) * u64::from(wanted)
+            let at = if wanted { words } else { 0 };
+            words += if wanted { count } else { 0 };
+            at
         };
         layout.parts_at = PARTS.map(|part| reserve(parts.contains(part), 3));
         // Only addresses mean different things at different times.

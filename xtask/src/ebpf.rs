@@ -33,7 +33,9 @@ impl BuildEbpf {
 pub fn check(shell: &Shell) -> Result<()> {
     let copy = shell.create_temp_dir()?;
     let copy = copy.path();
-    cmd!(shell, "cp -r Cargo.toml common collector-ebpf {copy}").quiet().run()?;
+    cmd!(shell, "cp -r Cargo.toml common collector-ebpf {copy}")
+        .quiet()
+        .run()?;
     ensure!(
         build(shell, copy)? == shell.read_binary_file(OBJECT)?,
         "{OBJECT} is not what its sources build to; run `cargo xtask build-ebpf`"
@@ -66,7 +68,10 @@ fn target() -> PathBuf {
 
 fn cargo<'a>(shell: &'a Shell, workspace: &Path, verb: &str) -> Result<Cmd<'a>> {
     let version = cmd!(shell, "rustc --version").read()?;
-    ensure!(version.starts_with(RUSTC), "the eBPF object is built with {RUSTC}x, not {version}");
+    ensure!(
+        version.starts_with(RUSTC),
+        "the eBPF object is built with {RUSTC}x, not {version}"
+    );
     let library = rust_src::ensure(shell)?;
     let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from);
     let cargo_home = cargo_home.or(env::home_dir().map(|home| home.join(".cargo")));
@@ -78,8 +83,14 @@ fn cargo<'a>(shell: &'a Shell, workspace: &Path, verb: &str) -> Result<Cmd<'a>> 
         "-Clink-arg=--btf".to_owned(),
         format!("-Clinker={}", linker(shell)?.display()),
     ];
-    let places = [(workspace, "memlens"), (&library, "rust"), (&cargo_home.context("no home")?, "cargo")];
-    flags.extend(places.map(|(path, name)| format!("--remap-path-prefix={}={name}", path.display())));
+    let places = [
+        (workspace, "memlens"),
+        (&library, "rust"),
+        (&cargo_home.context("no home")?, "cargo"),
+    ];
+    flags.extend(
+        places.map(|(path, name)| format!("--remap-path-prefix={}={name}", path.display())),
+    );
     let (manifest, target) = (workspace.join("collector-ebpf/Cargo.toml"), target());
     Ok(cmd!(
         shell,

@@ -1,8 +1,8 @@
 //! Development chores: `cargo xtask --help` lists them.
 
 mod cross;
-mod ebpf;
 mod dist;
+mod ebpf;
 #[allow(dead_code)]
 #[path = "../../tests/src/paths.rs"]
 mod paths;

@@ -10,7 +10,7 @@ use crate::sys::perf::{self, Attributes, Tasks};
 
 /// What the program reads of the sample. The rest comes from the task, which costs the kernel
 /// nothing, and the period is always there: asking for it makes a software event fire every time.
-const SAMPLE_BITS: [(Field, u64); 7] = [
+const SAMPLE_BITS: [(Field, u32); 7] = [
     (Field::Ip, perf_event::PERF_SAMPLE_IP),
     (Field::Addr, perf_event::PERF_SAMPLE_ADDR),
     // IBS gives a physical address only beside the virtual one.
@@ -66,7 +66,7 @@ pub fn of(
     let bits = wanted
         .map(|it| it.1)
         .chain(own_bits.iter().filter(|it| it.0).map(|it| it.1));
-    attributes.sample_type = bits.fold(0, |all, bit| all | bit);
+    attributes.sample_type = bits.fold(0, |all, bit| all | u64::from(bit));
     attributes.read_format = u64::from(
         perf_event::PERF_FORMAT_TOTAL_TIME_ENABLED
             | perf_event::PERF_FORMAT_TOTAL_TIME_RUNNING

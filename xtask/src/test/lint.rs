@@ -16,7 +16,13 @@ pub fn run(shell: &Shell, tally: &mut Tally) -> Result<()> {
     let scripts = files(&["*.sh", ".ci/run"])?;
     let checks = [
         ("rustfmt", cmd!(shell, "cargo fmt --all --check")),
-        ("rustfmt on eBPF", cmd!(shell, "cargo fmt --check --manifest-path collector-ebpf/Cargo.toml")),
+        (
+            "rustfmt on eBPF",
+            cmd!(
+                shell,
+                "cargo fmt --check --manifest-path collector-ebpf/Cargo.toml"
+            ),
+        ),
         (
             "clippy",
             cmd!(
