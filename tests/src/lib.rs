@@ -2,6 +2,7 @@
 //! evidence, which fails the test.
 
 pub mod cgroup;
+pub mod contention;
 pub mod expressions;
 pub mod guest;
 pub mod paths;
@@ -9,6 +10,7 @@ pub mod profiler;
 pub mod programs;
 pub mod recordings;
 pub mod run;
+pub mod subject;
 pub mod summary;
 pub mod workload;
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 use std::time::{Duration, Instant};
 
 use super::binaries::in_perf_cache;
@@ -77,7 +78,17 @@ impl Table {
     }
 
     fn running() -> Self {
-        Self::new(File::open("/proc/kallsyms").ok(), true)
+        static EXPLAINED: Once = Once::new();
+        let table = Self::new(File::open("/proc/kallsyms").ok(), true);
+        if table.symbols.is_empty() {
+            EXPLAINED.call_once(|| {
+                crate::notice(
+                    "/proc/kallsyms shows no addresses, so kernel code has no names. That takes \
+                     CAP_SYSLOG, and kernel.kptr_restrict below 2",
+                );
+            });
+        }
+        table
     }
 
     fn recorded(build_id: Option<&[u8]>) -> Self {
@@ -126,11 +137,6 @@ impl Kernel {
     fn region(&self, address: u64) -> Option<(u64, &Region, Option<&[u8]>)> {
         let (&start, (region, id)) = self.regions.range(..=address).next_back()?;
         (address < region.end).then_some((start, region, id.as_deref()))
-    }
-
-    /// Whether the running kernel has hidden its addresses.
-    pub fn is_hidden(&self) -> bool {
-        (self.table.as_ref()).is_some_and(|it| it.running && it.symbols.is_empty())
     }
 
     /// Drops the running kernel's table if it may be out of date, and returns whether it did.

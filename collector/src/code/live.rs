@@ -13,13 +13,15 @@ use std::{fs, io, mem};
 
 use anyhow::{Context, Result};
 use perf_event_open_sys::bindings::{
-    PERF_COUNT_SW_DUMMY, PERF_RECORD_MISC_MMAP_BUILD_ID, PERF_TYPE_SOFTWARE,
+    PERF_COUNT_SW_DUMMY, PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_RECORD_MISC_MMAP_BUILD_ID,
+    PERF_TYPE_SOFTWARE,
 };
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 use super::event::{Event, What};
 use super::open::Held;
 use super::watcher::{Listing, Watcher, now_ns};
+use crate::hardware::CpuSet;
 use crate::recording::record::{Record, kind, sampled};
 use crate::recording::sideband::Sideband;
 use crate::sys::perf::{self, Ring, Tasks};
@@ -47,14 +49,6 @@ const DATA_POLL: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 20_000_000,
 };
-
-/// Which of the processes that already run can be sampled.
-#[derive(Clone, Debug)]
-pub enum Existing {
-    None,
-    /// Any, and these most likely.
-    Any(Vec<u32>),
-}
 
 struct Channel {
     event: Arc<perf::Event>,
@@ -186,8 +180,8 @@ pub struct Live {
 }
 
 impl Live {
-    pub fn start(cpus: &[u32], with_data: bool, existing: Existing) -> Result<Self> {
-        let share = (RING_BYTES / cpus.len().max(1)).next_power_of_two();
+    pub fn start(cpus: &CpuSet, with_data: bool, existing: Option<Vec<u32>>) -> Result<Self> {
+        let share = (RING_BYTES / cpus.0.len().max(1)).next_power_of_two();
         let reader = Reader {
             channels: BTreeMap::new(),
             ring_bytes: share
@@ -206,16 +200,13 @@ impl Live {
             shared: shared.clone(),
             thread: None,
         };
-        for &cpu in cpus {
-            (live.open(cpu))
-                .with_context(|| format!("cannot follow the mappings of processes on CPU {cpu}"))?;
-        }
+        live.open_missing(cpus)?;
         // Once there are two threads, each growth of the descriptor table waits for a grace period.
         rustix::io::fcntl_dupfd_cloexec(&shared.bell, 2 * Held::limit() as i32).ok();
         let thread = thread::Builder::new()
             .name("mappings".into())
             .spawn(move || {
-                if let Existing::Any(first) = existing {
+                if let Some(first) = existing {
                     shared.survey(&first);
                 }
                 shared.watch();
@@ -229,6 +220,7 @@ impl Live {
         let mut attributes =
             perf::attributes(PERF_TYPE_SOFTWARE, [PERF_COUNT_SW_DUMMY.into(), 0, 0, 0]);
         attributes.sample_type = SAMPLE_TYPE;
+        attributes.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED.into();
         attributes.clockid = libc::CLOCK_MONOTONIC;
         attributes.wakeup_watermark = if with_data {
             reader.ring_bytes as u32 / 8
@@ -252,11 +244,41 @@ impl Live {
         Ok(())
     }
 
-    /// Follows a CPU that has come online, and has run unseen at most since `since`.
-    pub fn reopen(&self, cpu: u32, since: u64) -> io::Result<()> {
-        self.open(cpu)?;
-        self.shared.reader().lose(since);
-        self.shared.wake();
+    /// Returns whether there was any.
+    fn open_missing(&self, online: &CpuSet) -> Result<bool> {
+        let mut opened = false;
+        for cpu in online.iter() {
+            let is_alive = |channel: &Channel| !channel.event.has_lost_its_cpu();
+            if self
+                .shared
+                .reader()
+                .channels
+                .get(&cpu)
+                .is_some_and(is_alive)
+            {
+                continue;
+            }
+            match self.open(cpu) {
+                // It has just gone offline.
+                Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {}
+                result => result.with_context(|| {
+                    format!(
+                        "cannot follow the mappings of processes on CPU {cpu}, which takes \
+                         CAP_PERFMON, and CAP_IPC_LOCK if `ulimit -l` is low"
+                    )
+                })?,
+            }
+            opened = true;
+        }
+        Ok(opened)
+    }
+
+    /// Follows the CPUs that have come online. What they did after `since` counts as lost.
+    pub fn follow_cpus(&self, online: &CpuSet, since: u64) -> Result<()> {
+        if self.open_missing(online)? {
+            self.shared.reader().lose(since);
+            self.shared.wake();
+        }
         Ok(())
     }
 

@@ -22,7 +22,6 @@ mod space;
 mod tests;
 mod watcher;
 
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -37,10 +36,10 @@ use self::live::Live;
 use self::naming::Naming;
 use self::processes::Processes;
 use self::space::{Backing, Space};
+use crate::hardware::CpuSet;
 use crate::recording::sideband::Sideband;
 
 pub use self::keys::address_in;
-pub use self::live::Existing;
 pub use self::machine::Machine;
 pub use self::naming::{CodeName, Place};
 pub use self::space::During;
@@ -59,6 +58,8 @@ pub struct Code {
     pending: Vec<Event>,
     live: Option<Live>,
     losses: u64,
+    /// No sample from before this time is still to come.
+    forgotten: u64,
 }
 
 impl Code {
@@ -69,8 +70,9 @@ impl Code {
         }
     }
 
-    /// Follows the processes on `cpus`, as far as naming `fields` takes.
-    pub fn live(fields: FieldSet, cpus: &[u32], existing: Existing) -> Result<Self> {
+    /// Follows the processes on `cpus`, as far as naming `fields` takes. If processes that already
+    /// run can be sampled, `existing` has the likeliest.
+    pub fn live(fields: FieldSet, cpus: &CpuSet, existing: Option<Vec<u32>>) -> Result<Self> {
         let machine = Machine::running(Path::new("/sys"), fields.contains(Field::PhysAddr));
         let start = || Live::start(cpus, fields.contains(Field::Addr), existing);
         let live = fields.contains(Field::Image).then(start).transpose()?;
@@ -107,10 +109,6 @@ impl Code {
         }
     }
 
-    pub fn is_following(&self) -> bool {
-        self.live.is_some()
-    }
-
     /// Learns what live processes have done so far. Call it before naming their samples.
     pub fn catch_up(&mut self) {
         if let Some(live) = &self.live {
@@ -129,23 +127,19 @@ impl Code {
         };
         self.processes.forget_before(time, exists);
         self.naming.refresh();
+        self.forgotten = time;
     }
 
-    /// Follows a CPU that came online after `since`.
-    pub fn follow_cpu(&mut self, cpu: u32, since: u64) -> io::Result<()> {
+    /// Follows the CPUs that have come online.
+    pub fn follow_cpus(&mut self, online: &CpuSet) -> Result<()> {
         self.live
             .as_ref()
-            .map_or(Ok(()), |live| live.reopen(cpu, since))
+            .map_or(Ok(()), |live| live.follow_cpus(online, self.forgotten))
     }
 
     /// How often records of mappings have gone missing since this was last called.
     pub fn take_losses(&mut self) -> u64 {
         std::mem::take(&mut self.losses) / 2
-    }
-
-    /// Whether kernel code went unnamed because its addresses are hidden from this user.
-    pub fn kernel_is_hidden(&self) -> bool {
-        self.naming.kernel.is_hidden()
     }
 
     /// Where an address lay in a process's memory.

@@ -87,11 +87,8 @@ impl Counter {
         })
     }
 
-    /// A CPU that goes offline takes its events with it for good. Only their clocks show it.
     pub fn is_dead(&self) -> bool {
-        let clock = || self.read().map(|reading| reading.enabled_ns);
-        let first = clock();
-        self.tasks == Tasks::All && (0..8).all(|_| clock() == first)
+        self.tasks == Tasks::All && self.group.last().is_some_and(Event::has_lost_its_cpu)
     }
 
     /// Counts the losses since the last call, and gives the factor that makes up for time spent

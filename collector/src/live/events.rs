@@ -75,10 +75,18 @@ impl Events {
         self.counters.clear();
     }
 
+    /// Whether a CPU may have come or gone since the last look.
+    pub fn devices_changed(&mut self, host: &Host) -> bool {
+        let before = std::mem::replace(
+            &mut self.device_events,
+            host.read("sys/kernel/uevent_seqnum"),
+        );
+        before.is_none() || before != self.device_events
+    }
+
     /// Reopens the events of CPUs that came online, and gives the CPU of each.
     pub fn follow_hotplug(&mut self, host: &Host, kernel: &Kernel) -> Result<Vec<u32>> {
-        let now = host.read("sys/kernel/uevent_seqnum");
-        if self.tasks != Tasks::All || (now.is_some() && now == self.device_events) {
+        if self.tasks != Tasks::All {
             return Ok(Vec::new());
         }
         self.counters.retain(|_, counter| !counter.is_dead());
@@ -86,7 +94,6 @@ impl Events {
     }
 
     fn open_missing(&mut self, host: &Host, kernel: &Kernel) -> Result<Vec<u32>> {
-        self.device_events = host.read("sys/kernel/uevent_seqnum");
         let online = host.topology.online()?;
         let mut opened = Vec::new();
         for (index, event) in self.planned.iter().enumerate() {

@@ -20,6 +20,7 @@ use memlens_common::table::Layout;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::code::now_ns;
 use crate::hardware::Host;
 use crate::summary::{Aggregator, Counters, Names, Source, Summary};
 use events::Events;
@@ -53,6 +54,8 @@ pub struct Collector {
     unweighted: bool,
     interval: Interval,
     drained: Instant,
+    /// Every sample from before this time has left the kernel.
+    flipped_ns: u64,
     paused_since: Option<Instant>,
 }
 
@@ -181,7 +184,9 @@ impl Collector {
     /// Moves what the program has counted into the aggregator.
     fn drain(&mut self, exactly: bool) -> Result<()> {
         self.drained = Instant::now();
+        self.flipped_ns = now_ns();
         self.table.flip()?;
+        self.names.code.catch_up();
         // After the flip, so that every cgroup in the idle bank has been heard of.
         let rescan = self.table.take_messages_lost() || self.messages.must_look;
         if self.messages.receive(&mut self.names.cgroups, rescan)? {
@@ -221,6 +226,7 @@ impl Collector {
 
     fn forget_what_ended(&mut self) {
         self.names.cgroups.forget_removed();
+        self.names.code.forget_before(self.flipped_ns);
         self.messages.removed = 0;
     }
 
@@ -242,6 +248,10 @@ impl Collector {
                 }
             }
         }
+        if !self.events.devices_changed(&self.host) {
+            return Ok(());
+        }
+        self.names.code.follow_cpus(&self.host.topology.online()?)?;
         let reopened = self.events.follow_hotplug(&self.host, &self.kernel)?;
         for &cpu in &reopened {
             self.table.set_node(cpu, self.host.topology.node_of(cpu));

@@ -15,6 +15,7 @@ use super::messages::Messages;
 use super::{Collector, Interval, processes};
 use crate::cgroup::Cgroups;
 use crate::cli::LiveOptions;
+use crate::code::Code;
 use crate::hardware::{Host, Plan, Wishes};
 use crate::summary::{Aggregator, Key, Names};
 use crate::view::View;
@@ -84,7 +85,8 @@ impl Collector {
 
         let latency = (options.grouping.latency.or(plan.latency))
             .unwrap_or_else(|| options.grouping.latency(&plan.sources));
-        let aggregator = Aggregator::new(&keys, latency, options.grouping.max_rows);
+        let aggregator = Aggregator::new(&keys, latency, options.grouping.max_rows)
+            .with_contention(options.grouping.contention);
         let host_name = rustix::system::uname()
             .nodename()
             .to_string_lossy()
@@ -111,6 +113,11 @@ impl Collector {
         let mut events = Events::new(&host, plan.events, fields, options.tasks.cpu.clone())?;
 
         raise_descriptor_limit();
+        let for_command = settings.launches_command && options.tasks.pid.is_empty();
+        // Started early, to survey the running processes while the program loads. If it fails for
+        // lack of privileges, the steps that follow explain that better.
+        let existing = (!for_command).then(|| options.tasks.pid.clone());
+        let code = Code::live(aggregator.fields(), &host.topology.online()?, existing);
         let mut kernel = Kernel::load(&mut config, sizes, options.sampling.kernel_path)?;
         let marks = config.marks_cgroups != 0;
         let mut must_look = false;
@@ -141,18 +148,18 @@ impl Collector {
         // Cgroups may have come between the first look and the tracepoints.
         messages.receive(&mut cgroups, true)?;
         let table = Table::new(&mut kernel, config.layout)?;
+        (0..cpus).for_each(|cpu| table.set_node(cpu, host.topology.node_of(cpu)));
+        events.open(&host, &kernel, for_command)?;
         let names = Names {
             host: host_name.into(),
             cgroups,
             cgroup_depth: options.grouping.cgroup_depth,
-            ..Names::default()
+            code: code?,
         };
-        (0..cpus).for_each(|cpu| table.set_node(cpu, host.topology.node_of(cpu)));
-        let for_command = settings.launches_command && options.tasks.pid.is_empty();
-        events.open(&host, &kernel, for_command)?;
         Ok(Self {
             interval: Interval::starting(SystemTime::now(), Instant::now(), Duration::ZERO),
             drained: Instant::now(),
+            flipped_ns: 0,
             paused_since: None,
             unweighted: options.grouping.unweighted,
             sources: plan.sources,

@@ -198,6 +198,7 @@ impl Aggregator {
                 samples.aggregated += row.stats.samples;
             }
         }
+        samples.lost_mappings += names.code.take_losses();
         let detector = self.contention.as_mut();
         let contention =
             detector.map(|it| it.finish(&mut names.code, &names.host, &sources).into());

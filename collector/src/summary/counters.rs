@@ -39,6 +39,8 @@ counters! {
     lost,
     /// Samples that the kernel delivered around the eBPF program, and that are not counted.
     bypassed,
+    /// Times that records of mappings were lost, which leaves some code and data unnamed.
+    lost_mappings,
     /// Times that the kernel paused sampling because interrupts came too fast.
     throttled,
     /// Nanoseconds, summed over events and CPUs, for which an event waited for a counter.

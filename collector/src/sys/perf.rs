@@ -85,6 +85,14 @@ impl Event {
         check(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd() as u32) }).map(drop)
     }
 
+    /// A CPU that goes offline takes its events with it for good. Only their clocks show it, so
+    /// `read_format` must have `TOTAL_TIME_ENABLED`.
+    pub fn has_lost_its_cpu(&self) -> bool {
+        let clock = || self.read::<4>().ok().map(|words| words[1]);
+        let first = clock();
+        (0..8).all(|_| clock() == first)
+    }
+
     /// The first `N` words that `read_format` describes; 0 for any that it does not.
     pub fn read<const N: usize>(&self) -> io::Result<[u64; N]> {
         let mut words = [0; N];

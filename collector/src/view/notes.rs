@@ -61,6 +61,10 @@ fn losses(summary: &Summary) -> impl Iterator<Item = String> {
             "samples went around the eBPF program and are not counted",
         ),
         (
+            samples.lost_mappings,
+            "times processes mapped memory faster than memlens could follow, so some code and data is unknown",
+        ),
+        (
             samples.throttled,
             "times the kernel throttled sampling, so bursts are undercounted. Lower the rate",
         ),

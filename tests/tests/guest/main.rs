@@ -1,4 +1,5 @@
 //! The binary on Debian's kernels under QEMU, mostly against the test PMU. Every test is
 //! `#[ignore]`d; run `cargo xtask test guest`.
 
+mod attribution;
 mod test_pmu;

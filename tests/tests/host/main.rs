@@ -1,4 +1,5 @@
 //! The binary on this machine's kernel, as root and one test at a time. Every test is
 //! `#[ignore]`d; run `cargo xtask test host`.
 
+mod attribution;
 mod workloads;

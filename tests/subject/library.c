@@ -1,0 +1,7 @@
+// A library for the subject to load. The compiler is told NAME.
+
+#include "touch.h"
+
+TOUCH(NAME)
+
+void (*entry)(volatile char *) = NAME;

@@ -1,0 +1,152 @@
+//! Contention, kernel names and memory nodes, live through the test PMU.
+
+use memlens_tests::guest::{Access, BothKernels, Guest, Kernel, lines};
+use memlens_tests::subject::Tally;
+use serde_json::json;
+
+const HITM: u64 = 0x106_6880_0842;
+const LOAD: u64 = 0x102_6810_0142;
+const STORE: u64 = 0x1e_0508_0144;
+
+const CONTENTION: &str = "start memlens -I 1h --format json --contention";
+
+fn access(data_src: u64, addr: u64, phys: u64) -> Access {
+    let (weight, repeat) = (100, 20);
+    Access {
+        data_src,
+        addr,
+        phys,
+        weight,
+        repeat,
+        ..Access::default()
+    }
+}
+
+static GUESTS: BothKernels = BothKernels::new(|kernel| {
+    let counter = |addr| lines([STORE, HITM].map(|source| access(source, addr, 0)));
+    Guest::new(kernel)
+        .numa_nodes(&["0-1", ""])
+        .file("left", counter(0x7000))
+        .file("right", counter(0x7008))
+        .file("producer", lines([access(STORE, 0x7010, 0x10_0010)]))
+        .file("consumer", lines([access(HITM, 0x9010, 0x10_0010)]))
+        .file(
+            "nodes",
+            lines([0x100_0000, 0x3000_0000].map(|phys| access(LOAD, 0x7000, phys))),
+        )
+        .step(
+            "threads",
+            &format!("pmu skylake; {CONTENTION}; workload fire left right; finish"),
+        )
+        .step(
+            "processes",
+            &format!("{CONTENTION}; workload fire producer; workload fire consumer; finish"),
+        )
+        .step(
+            "nodes",
+            "start memlens -I 1h --format json --by node,mem_node; workload fire nodes; finish",
+        )
+        .step(
+            "kernel",
+            &format!(
+                r#"start memlens -I 1h --format json --by symbol,dso,mapping
+                grep -m1 ' T vfs_read$' /proc/kallsyms >symbols
+                grep -m1 ' t [^_].*\[testpmu\]' /proc/kallsyms | tee /out/module >>symbols
+                while read -r address _; do
+                    fire "data_src={LOAD} weight=50 ip=0x$address addr=0x$address"
+                done <symbols
+                finish"#
+            ),
+        )
+});
+
+#[test]
+#[ignore = "needs QEMU"]
+fn two_threads_on_one_line_share_falsely() {
+    for (_, outputs) in GUESTS.each() {
+        let lines = outputs.step("threads").json()["contention"].take();
+        let line = &lines[0];
+        let found = json!([
+            line["address"],
+            line["hitm"],
+            line["stores"],
+            line["sharing"],
+            lines[1]
+        ]);
+        assert_eq!(found, json!(["0x7000", 40, 40, "false", null]));
+        let cpus = [0, 1].map(|index| &line["offsets"][index]["cpus"]);
+        assert_eq!(json!(cpus), json!([[0], [1]]));
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn processes_are_joined_by_physical_address() {
+    let line = GUESTS.linux_6_12().step("processes").json()["contention"][0].take();
+    let found = json!([
+        line["physical_address"],
+        line["hitm"],
+        line["stores"],
+        line["sharing"]
+    ]);
+    assert_eq!(found, json!(["0x100000", 20, 20, "true"]));
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn memory_on_a_node_without_cpus_has_that_node() {
+    let tally = Tally::of(&[GUESTS.linux_6_12().step("nodes").json()], "node,mem_node");
+    assert_eq!(json!(tally.0), json!({"0 0": 20, "0 1": 20}));
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn the_kernel_and_its_modules_are_named() {
+    for (_, outputs) in GUESTS.each() {
+        let tally = Tally::of(&[outputs.step("kernel").json()], "symbol,dso,mapping");
+        let listed = outputs.text("module");
+        let in_module = format!(
+            "{} [testpmu] [kernel]",
+            listed.split_whitespace().nth(2).unwrap()
+        );
+        assert_eq!(
+            json!(tally.0),
+            json!({"vfs_read [kernel] [kernel]": 1, in_module: 1})
+        );
+    }
+}
+
+mod recordings {
+    use std::collections::BTreeMap;
+
+    use memlens_tests::contention::assert_authors_report;
+    use memlens_tests::recordings;
+
+    use super::*;
+
+    /// Adds a step in which each recorded thread is played by a thread of one process.
+    fn replay(mut guest: Guest, name: &str) -> Guest {
+        let mut threads = BTreeMap::<u32, Vec<Access>>::new();
+        for sample in recordings::samples(&format!("intel-coffeelake-c2c-{name}")) {
+            threads
+                .entry(sample.tid)
+                .or_default()
+                .push((&sample).into());
+        }
+        for (tid, accesses) in threads {
+            guest = guest.file(&format!("{name}.{tid}"), lines(accesses));
+        }
+        guest.step(
+            name,
+            &format!("pmu skylake; {CONTENTION} --ldlat 3; workload fire {name}.*; finish"),
+        )
+    }
+
+    #[test]
+    #[ignore = "needs QEMU"]
+    fn a_live_replay_agrees_with_the_authors_report() {
+        let outputs = replay(replay(Guest::new(Kernel::Linux6_12), "hitm"), "fixed").boot();
+        assert_authors_report(&outputs.step("hitm").json());
+        assert_eq!(outputs.step("fixed").json()["contention"], json!([]));
+    }
+}

@@ -1,0 +1,363 @@
+//! Page faults in known functions and mappings, attributed live.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+use memlens_tests::profiler::Profiler;
+use memlens_tests::subject::{PAGES, Subjects, Tally, source_line};
+use memlens_tests::summary::{assert_accounted, counter};
+use memlens_tests::{Run, memlens};
+
+const FAULTS: [&str; 4] = ["-e", "page-faults", "-c", "1"];
+
+fn profile(keys: &str, command: &[&str]) -> Tally {
+    let options = ["--format", "json", "--by", keys, "--"];
+    let summaries = [memlens()
+        .args(FAULTS)
+        .args(options)
+        .args(command)
+        .run()
+        .json()];
+    assert_accounted(&summaries);
+    Tally::of(&summaries, keys)
+}
+
+/// Starts a subject and lets it reach its action `wait`. It goes on when it is waited for.
+fn waiting(command: &[&str]) -> Child {
+    let mut subject = Command::new(command[0]);
+    subject
+        .args(&command[1..])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    let mut child = subject.spawn().unwrap();
+    BufReader::new(child.stdout.as_mut().unwrap())
+        .read_line(&mut String::new())
+        .unwrap();
+    child
+}
+
+/// A command that runs `script` where `/mnt` and `/tmp` are its own, with a subject in the first.
+fn contained(subjects: &Subjects, script: &str) -> [String; 7] {
+    let program = subjects.path("subject");
+    let script = format!(
+        "mount -t tmpfs none /mnt; cp {program} /mnt/boxed; mount -t tmpfs none /tmp; {script}"
+    );
+    [
+        "unshare", "--mount", "--pid", "--fork", "sh", "-ec", &script,
+    ]
+    .map(String::from)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn functions_and_mappings_are_exact_for_each_kind_of_program() {
+    let subjects = Subjects::default();
+    let data = subjects.path("data");
+    fs::write(&data, vec![0; 1 << 20]).unwrap();
+    for flag in ["-pie", "-no-pie"] {
+        let program = subjects.program(flag, &[flag]);
+        let actions = [
+            "heap",
+            "stack",
+            "anonymous",
+            "shared",
+            "filled",
+            "mangled",
+            "file",
+            &data,
+        ];
+        profile("symbol,dso,mapping", &[&[&*program], &actions[..]].concat())
+            .has(&format!("touch_heap {flag} [heap]"), 1)
+            .has(&format!("touch_stack {flag} [stack]"), 1)
+            .has(&format!("touch_anonymous {flag} [anon]"), 1)
+            .has(&format!("touch_shared {flag} [anon shared]"), 1)
+            .has(&format!("touch_filled {flag} {program}"), 1)
+            .has(&format!("shapes::touch(char*) {flag} [anon]"), 1)
+            .has(&format!("touch_file {flag} {data}"), 1);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn globals_are_named_with_their_offsets() {
+    let subjects = Subjects::default();
+    let program = subjects.program("subject", &[]);
+    let tally = profile(
+        "symbol,data_symbol",
+        &[&program, "zeroed", "filled", "heap"],
+    );
+    for (kind, page) in ["zeroed", "filled"]
+        .iter()
+        .flat_map(|it| (0..PAGES).map(move |page| (it, page)))
+    {
+        let values = format!("touch_{kind} {kind}_table+{:#x}", page * 4096);
+        assert_eq!(tally.0.get(&values), Some(&1), "{values} in {tally:#?}");
+    }
+    assert!(tally.0["touch_heap null"] >= PAGES, "{tally:#?}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn source_lines_come_from_the_program_or_its_debug_file() {
+    let subjects = Subjects::default();
+    subjects.program("whole", &["-g"]);
+    subjects.shell(
+        "objcopy --compress-debug-sections whole packed
+        objcopy --only-keep-debug whole split.debug
+        objcopy --strip-all --add-gnu-debuglink=split.debug whole split",
+    );
+    for name in ["whole", "packed", "split"] {
+        let tally = profile(
+            "symbol,srcline,mapping",
+            &[&subjects.path(name), "anonymous"],
+        );
+        tally.has(
+            &format!("touch_anonymous {} [anon]", source_line("touch_anonymous")),
+            1,
+        );
+    }
+    subjects.shell("rm split.debug; mkfifo split.debug");
+    let tally = profile("srcline", &[&subjects.path("split"), "anonymous"]);
+    assert!(
+        tally.sum(|line| line.starts_with("split+0x")) >= PAGES,
+        "{tally:#?}"
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn unknown_code_shows_its_file_offset_and_build_id() {
+    let subjects = Subjects::default();
+    subjects.program("whole", &[]);
+    subjects.shell("strip whole -o stripped");
+    let tally = profile(
+        "symbol,build_id,mapping",
+        &[&subjects.path("stripped"), "heap"],
+    );
+    let (values, _) = tally.0.iter().find(|(_, count)| **count == PAGES).unwrap();
+    let (offset, rest) = values
+        .strip_prefix("stripped+")
+        .unwrap()
+        .split_once(' ')
+        .unwrap();
+    assert_eq!(rest, format!("{} [heap]", subjects.build_id("whole")));
+    assert_eq!(
+        subjects.shell(&format!("addr2line -fe whole {offset} | head -1")),
+        "touch_heap"
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn exec_and_dlopen_replace_names_at_equal_addresses() {
+    let subjects = Subjects::default();
+    let first = subjects.program("first", &["-no-pie"]);
+    let second = subjects.program("second", &["-no-pie", "-Dtouch_anonymous=touch_renamed"]);
+    let (red, tan) = (subjects.library("touch_red"), subjects.library("touch_tan"));
+    let actions = [
+        "anonymous",
+        "library",
+        &red,
+        "library",
+        &tan,
+        "exec",
+        &second,
+        "anonymous",
+    ];
+    profile("symbol,dso,mapping", &[&[&*first], &actions[..]].concat())
+        .has("touch_anonymous first [anon]", 1)
+        .has("touch_red touch_red.so [anon]", 1)
+        .has("touch_tan touch_tan.so [anon]", 1)
+        .has("touch_renamed second [anon]", 1);
+    // Without the data address, both libraries' faults can share a cell, which must not pick one.
+    let tally = profile("symbol", &[&first, "library", &red, "library", &tan]);
+    assert!(
+        tally
+            .sum(|it| it == "touch_red")
+            .max(tally.sum(|it| it == "touch_tan"))
+            <= PAGES + 1,
+        "{tally:#?}"
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_storm_of_short_processes_is_exact() {
+    let subjects = Subjects::default();
+    let program = subjects.program("subject", &[]);
+    profile(
+        "symbol,mapping",
+        &[
+            &program, "children", "400", "shared", "exec", &program, "heap",
+        ],
+    )
+    .has("touch_shared [anon shared]", 400)
+    .has("touch_heap [heap]", 400);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_container_that_lived_50_ms_is_named_from_its_own_files() {
+    let subjects = Subjects::default();
+    subjects.program("subject", &["-g"]);
+    let command = contained(&subjects, "exec /mnt/boxed anonymous generated sleep 50");
+    profile(
+        "srcline,dso,mapping",
+        &command.each_ref().map(String::as_str),
+    )
+    .has(
+        &format!("{} boxed [anon]", source_line("touch_anonymous")),
+        1,
+    )
+    .has("touch generated [jit] [anon]", 1);
+    let storm = contained(
+        &subjects,
+        "for _ in $(seq 200); do /mnt/boxed heap; done; sleep 0.05",
+    );
+    profile("symbol,mapping", &storm.each_ref().map(String::as_str)).has("touch_heap [heap]", 200);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_process_that_already_ran_is_named_though_it_and_its_file_are_gone() {
+    let subjects = Subjects::default();
+    let program = subjects.program("subject", &[]);
+    let mut subject = waiting(&[&program, "wait", "filled"]);
+    subjects.program("impostor", &["-Dtouch_filled=touch_wrong"]);
+    subjects.shell("mv impostor subject");
+    let profiler = Profiler::of_faults(memlens().args(["--by", "symbol,mapping"]));
+    profiler.while_stopped(|| assert!(subject.wait().unwrap().success()));
+    Tally::of(&profiler.catch_up(), "symbol,mapping").has(&format!("touch_filled {program}"), 1);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_file_that_is_not_the_one_that_ran_supplies_no_names() {
+    let subjects = Subjects::default();
+    subjects.program("original", &[]);
+    subjects.program("impostor", &["-Dtouch_heap=touch_fake"]);
+    let profiler = Profiler::of_faults(memlens().args(["--by", "symbol,mapping"]));
+    // Overwritten in place with its time kept, and made anew, which may reuse the inode.
+    profiler.while_stopped(|| {
+        subjects.shell(
+            "cp original a; cp original b; touch -r a impostor; ./a heap; ./b heap; sleep 0.05
+            cp -p impostor a; rm b; cp -p impostor b",
+        );
+    });
+    let tally = Tally::of(&profiler.catch_up(), "symbol,mapping");
+    tally.has("touch_fake [heap]", 0);
+    for name in ["a+0x", "b+0x"] {
+        assert_eq!(
+            tally.sum(|it| it.starts_with(name) && it.ends_with("[heap]")),
+            PAGES,
+            "{tally:#?}"
+        );
+    }
+    // A rebuilt program has its own names when it runs.
+    subjects.shell("cp original c; ./c heap sleep 50");
+    Tally::of(&profiler.catch_up(), "symbol,mapping").has("touch_heap [heap]", 1);
+    subjects.shell("cp impostor c; ./c heap sleep 50");
+    Tally::of(&profiler.catch_up(), "symbol,mapping").has("touch_fake [heap]", 1);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn moved_memory_is_found_in_proc() {
+    let subjects = Subjects::default();
+    let program = subjects.program("subject", &[]);
+    let profiler = Profiler::of_faults(memlens().args(["--by", "symbol,mapping"]));
+    let mut subject = waiting(&[&program, "moved", "wait"]);
+    Tally::of(&profiler.catch_up(), "symbol,mapping").has("touch_moved [anon]", 1);
+    subject.wait().unwrap();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn lost_records_are_reported_and_collection_recovers() {
+    let subjects = Subjects::default();
+    let program = subjects.program("subject", &[]);
+    let profiler = Profiler::of_faults(memlens().args(["--by", "symbol,mapping"]));
+    let mut survivor = waiting(&[&program, "wait", "filled", "sleep", "500"]);
+    profiler.while_stopped(|| drop(subjects.shell("./subject children 1500 exec ./subject")));
+    assert!(counter(&profiler.catch_up(), "lost_mappings") > 0);
+    survivor.wait().unwrap();
+    Tally::of(&profiler.catch_up(), "symbol,mapping").has(&format!("touch_filled {program}"), 1);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn stacks_run_from_main_to_the_fault_and_into_the_kernel() {
+    let subjects = Subjects::default();
+    let program = subjects.program("subject", &[]);
+    let tally = profile("stack,dso,mapping", &[&program, "nested", "kernel"]);
+    let nested = tally.sum(|it| it.ends_with(";main;outer;middle;touch_nested subject [anon]"));
+    let in_kernel = tally.sum(|it| it.contains(";vfs_read;") && it.ends_with(" [kernel] [anon]"));
+    assert_eq!((nested, in_kernel), (PAGES, PAGES), "{tally:#?}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn equal_addresses_in_two_processes_are_different_data() {
+    let subjects = Subjects::default();
+    let program = subjects.program("subject", &["-no-pie"]);
+    let table = subjects.shell("nm subject | sed -n 's/^0*\\(.*\\) B zeroed_table/0x\\1/p'");
+    for key in ["page", "cacheline"] {
+        let options = [
+            "--format=json",
+            "--by",
+            key,
+            "--",
+            &program,
+            "children",
+            "2",
+            "zeroed",
+        ];
+        let summary = memlens().args(FAULTS).args(options).run().json();
+        let tally = Tally::of(&[summary], &format!("{key},pid"));
+        let rows = tally
+            .0
+            .iter()
+            .filter(|(values, _)| values.starts_with(&format!("{table} ")));
+        assert_eq!(
+            rows.map(|(_, count)| *count).collect::<Vec<_>>(),
+            [1, 1],
+            "{tally:#?}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_default_view_shows_code_and_mappings_and_admits_to_no_contention_data() {
+    let subjects = Subjects::default();
+    let program = subjects.program("subject", &[]);
+    let output = memlens()
+        .args(FAULTS)
+        .args(["--contention", "--", &program, "heap"])
+        .run();
+    for expected in ["touch_heap", "[heap]", "Contention is unsupported"] {
+        assert!(
+            output.success().stdout.contains(expected),
+            "{expected} in {output}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn files_of_ended_processes_are_let_go() {
+    let subjects = Subjects::default();
+    subjects.program("subject", &[]);
+    let profiler = Profiler::of_faults(memlens().args(["--by", "mapping"]));
+    subjects.shell("for n in $(seq 30); do cp subject $n; ./$n heap; done");
+    Tally::of(&profiler.catch_up(), "mapping")
+        .0
+        .keys()
+        .find(|it| it.ends_with("/30"))
+        .unwrap();
+    profiler.catch_up();
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", profiler.pid())).unwrap();
+    let mut paths = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+    assert_eq!(paths.find(|path| path.starts_with(subjects.path(""))), None);
+}
