@@ -1,11 +1,9 @@
 //! Development chores: `cargo xtask --help` lists them.
 
+mod bench;
 mod cross;
 mod dist;
 mod ebpf;
-#[allow(dead_code)]
-#[path = "../../tests/src/paths.rs"]
-mod paths;
 mod run;
 mod setup;
 #[path = "../../collector/ebpf/sources_hash.rs"]
@@ -17,11 +15,13 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use memlens_tests::paths;
 use xshell::Shell;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    Bench(bench::Bench),
     Dist(dist::Dist),
     Run(run::Run),
     BuildEbpf(ebpf::BuildEbpf),
@@ -35,6 +35,7 @@ impl Task {
         shell.change_dir(paths::workspace());
         match self {
             Self::Dist(task) => task.run(&shell),
+            Self::Bench(task) => task.run(&shell),
             Self::Run(task) => task.run(&shell),
             Self::BuildEbpf(task) => task.run(&shell),
             Self::Test(task) => task.run(&shell),

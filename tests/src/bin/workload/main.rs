@@ -1,5 +1,6 @@
 //! Workloads whose memory behaviour is known exactly.
 
+mod bursts;
 mod faults;
 mod fire;
 mod gate;
@@ -9,6 +10,7 @@ use clap::Parser;
 
 #[derive(Parser)]
 enum Workload {
+    Bursts(bursts::Bursts),
     Faults(faults::Faults),
     Fire(fire::Fire),
     Simulate(simulate::Simulate),
@@ -16,6 +18,7 @@ enum Workload {
 
 fn main() -> anyhow::Result<()> {
     match Workload::parse() {
+        Workload::Bursts(bursts) => bursts.run(),
         Workload::Faults(faults) => faults.run(),
         Workload::Fire(fire) => fire.run(),
         Workload::Simulate(simulate) => simulate.run(),

@@ -1,0 +1,118 @@
+//! `cargo xtask bench`: memlens beside the tools that it replaces, in one run.
+
+mod collector;
+mod figures;
+mod process;
+mod sampling;
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use xshell::{Shell, TempDir, cmd};
+
+use crate::setup::{self, apt, perf};
+use crate::{paths, run};
+
+/// Measure memlens beside perf and bpftrace, and compare with the targets.
+#[derive(clap::Args)]
+pub struct Bench {
+    /// What to measure [default: all].
+    topics: Vec<Topic>,
+    /// How many times each contestant runs.
+    #[arg(long, default_value_t = 5)]
+    rounds: usize,
+    /// Measure this binary, and do not build one.
+    #[arg(long, value_name = "PATH")]
+    memlens: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Topic {
+    /// The cost of a sample, of starting, and of staying loaded.
+    Collector,
+}
+
+/// What every benchmark has at hand.
+pub struct Tools {
+    memlens: PathBuf,
+    perf: PathBuf,
+    workload: PathBuf,
+    scratch: TempDir,
+    pub rounds: usize,
+}
+
+impl Tools {
+    /// `arguments` is split at white space.
+    pub fn memlens(&self, arguments: &str) -> Command {
+        command(&self.memlens, arguments)
+    }
+
+    pub fn perf(&self, arguments: &str) -> Command {
+        command(&self.perf, arguments)
+    }
+
+    pub fn workload(&self, arguments: &str) -> Command {
+        command(&self.workload, arguments)
+    }
+
+    /// A path that is removed after the run.
+    pub fn scratch(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+}
+
+fn command(program: &Path, arguments: &str) -> Command {
+    let mut command = Command::new(program);
+    command.args(arguments.split_whitespace());
+    command
+}
+
+impl Bench {
+    pub fn run(self, shell: &Shell) -> Result<()> {
+        // Everything is built as the user, and then measured as root.
+        let is_inner = env::var_os("MEMLENS_BENCH_PREPARED").is_some();
+        let memlens = self.memlens.map_or_else(|| run::build_release(shell), Ok)?;
+        if !is_inner {
+            apt::install(shell, &["bpftrace"])?;
+            perf::ensure(shell)?;
+            cmd!(shell, "cargo build --quiet --workspace --bin workload")
+                .quiet()
+                .run()?;
+        }
+        let topics = match self.topics.as_slice() {
+            [] => Topic::value_variants(),
+            chosen => chosen,
+        };
+        if !setup::is_root() {
+            let mut inner = setup::as_root("env");
+            inner.arg("MEMLENS_BENCH_PREPARED=1");
+            inner.arg(format!(
+                "XDG_CACHE_HOME={}",
+                paths::cache().with_file_name("").display()
+            ));
+            inner
+                .arg(env::current_exe()?)
+                .args(["bench", "--memlens"])
+                .arg(memlens);
+            inner.arg(format!("--rounds={}", self.rounds));
+            let names = topics.iter().filter_map(Topic::to_possible_value);
+            return setup::check(inner.args(names.map(|it| it.get_name().to_owned())));
+        }
+        let tools = Tools {
+            memlens,
+            perf: paths::perf(),
+            workload: env::current_exe()?.with_file_name("workload"),
+            scratch: shell.create_temp_dir()?,
+            rounds: self.rounds,
+        };
+        for topic in topics {
+            match topic {
+                Topic::Collector => collector::run(&tools)?,
+            }
+        }
+        Ok(())
+    }
+}
