@@ -56,6 +56,7 @@ pub struct Detector {
     floor: u64,
     waiting: VecDeque<Access>,
     has_dropped: bool,
+    has_overflowed: bool,
 }
 
 impl Detector {
@@ -132,6 +133,11 @@ impl Detector {
             }
             self.waiting.push_back(access);
         }
+    }
+
+    /// Some samples lost their address to a full kernel table.
+    pub fn note_overflow(&mut self) {
+        self.has_overflowed = true;
     }
 
     fn find(&self, access: &Access) -> Option<usize> {
@@ -213,10 +219,14 @@ impl Detector {
         let Self {
             totals,
             mut tracked,
+            has_overflowed,
             ..
         } = mem::take(self);
         tracked.sort_by_key(|it| Reverse(it.line.counts.contended));
         tracked.truncate(Contention::MAX_LINES);
+        tracked
+            .iter_mut()
+            .for_each(|it| it.line.partial |= has_overflowed);
         let reports = |it: &Source| it.reports(Facet::Snoop) && it.reports(Facet::Address);
         let mut contention = Contention {
             supported: sources.iter().any(reports) || !tracked.is_empty(),

@@ -41,7 +41,7 @@ pub struct Line {
     /// No other process can reach it, so another's access to its physical address is a reused page.
     pub private: bool,
     pub mem_node: Option<u32>,
-    /// Samples may have been dropped before it was found to be contended.
+    /// Some of its samples may have been dropped, to keep memory bounded.
     pub partial: bool,
     #[serde(flatten)]
     pub counts: Counts,

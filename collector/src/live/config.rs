@@ -16,6 +16,8 @@ use crate::summary::{Facet, Rate, Source, SourceKind};
 
 /// Bytes of table for each CPU. With the other maps that stays under 512 KiB.
 const USUAL_TABLE: u64 = 384 << 10;
+/// With `--contention` nearly every sample has a cell of its own, and a lost one skews a verdict.
+const CONTENTION_TABLE: u64 = 4 << 20;
 /// What memlens takes unasked when the user's rate needs more: for each CPU, and in all.
 const LARGEST_TABLE: u64 = 32 << 20;
 const LARGEST_TABLES: u64 = 256 << 20;
@@ -95,9 +97,11 @@ impl Needs<'_> {
         });
 
         let largest = LARGEST_TABLE.min(LARGEST_TABLES / u64::from(self.cpus));
+        let largest = largest.max(USUAL_TABLE);
         let bytes = match options.sampling.table_size.map(|it| u64::from(it) << 10) {
             Some(chosen) => chosen..=chosen,
-            None => USUAL_TABLE..=largest.max(USUAL_TABLE),
+            None if options.grouping.contention => CONTENTION_TABLE.min(largest)..=largest,
+            None => USUAL_TABLE..=largest,
         };
         // A bank must last until user space has been woken and has flipped it. It is woken at a
         // quarter, so this leaves most of a quarter of a second.

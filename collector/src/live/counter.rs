@@ -29,7 +29,6 @@ pub struct Counter {
 
 #[derive(Clone, Copy, Default)]
 struct Reading {
-    enabled_ns: u64,
     waited_ns: u64,
     lost: u64,
 }
@@ -81,7 +80,6 @@ impl Counter {
     fn read(&self) -> Option<Reading> {
         let [_, enabled_ns, running_ns, lost] = self.group.last()?.read().ok()?;
         Some(Reading {
-            enabled_ns,
             waited_ns: enabled_ns.saturating_sub(running_ns),
             lost,
         })

@@ -110,6 +110,7 @@ impl Aggregator {
     pub fn add_overflow(&mut self, event: usize, stats: &Stats) {
         let key = Row::other_key(&Value::Number(event as u64), self.by.len());
         self.rows.add(&key, stats);
+        self.contention.iter_mut().for_each(Detector::note_overflow);
     }
 
     #[inline]

@@ -66,7 +66,7 @@ pub fn note(summary: &Summary) -> Option<String> {
         .take(DEFAULT_LINES)
         .any(|line| line.partial)
     {
-        "Some lines were found to be contended late, so their earlier accesses may be missing."
+        "A table was full, so the counts of some contended lines may be too low."
     } else {
         return None;
     };
