@@ -2,41 +2,49 @@
 
 use memlens_common::config::{Config, SourceConfig, process};
 use memlens_common::sample::is_kernel_address;
-use memlens_common::table::{Cell, Header, Layout, PROBES, Tag, control, mix};
-use memlens_common::{Field, Op};
+use memlens_common::table::{
+    Header, Layout, MAX_KEY_WORDS, PROBES, PartSums, Sums, Tag, mix, scatter,
+};
+use memlens_common::{Field, FieldSet, Op, Sample};
 
+use crate::maps::{self, Cell};
+use crate::memory;
 use crate::read::Origin;
-use crate::{maps, memory};
+
+// The verifier removes a branch that the configuration rules out, but leaves its test. So rare
+// work is gathered behind one test, and short loops are written out.
 
 #[inline(always)]
 pub fn sample(config: &Config, source: &SourceConfig, origin: &impl Origin) -> Option<()> {
-    let (layout, cpu) = (&config.layout, memory::cpu());
-    // The bank is read once, so that all of a sample lands on one side of a drain.
-    let bank = layout.bank_start(cpu, maps::control(control::BANK)? & 1);
-    let header = maps::header(bank)?;
-    header.counts.seen += 1;
+    let (header, active) = maps::header(memory::cpu())?;
+    let bank = active as usize & 1;
+    header.counts[bank].seen += 1;
 
-    origin.fill(header, config.early_fields, source.valid);
-    let event = match header.sample.data_src().op() {
-        Op::Load => source.routes[0],
-        Op::Store => source.routes[1],
-        _ => source.routes[2],
-    };
-    if event == SourceConfig::NOT_MEMORY {
-        header.counts.not_memory += 1;
-    } else if event == SourceConfig::FILTERED || !is_wanted(config, source, header, cpu) {
-        header.counts.filtered += 1;
-    } else {
-        origin.fill(header, config.late_fields, source.valid);
-        let measured = source.valid.measured_in(&header.sample);
-        let tag = layout.tag(event, &header.sample, measured);
-        find_cell(layout, bank, header, tag)?.count(layout, &header.sample);
+    let mut event = source.routes[0];
+    if config.decides != 0 {
+        origin.fill(header, config.early_fields, source.valid);
+        event = match header.sample.data_src().op() {
+            Op::Load => source.routes[0],
+            Op::Store => source.routes[1],
+            _ => source.routes[2],
+        };
+        if event == SourceConfig::NOT_MEMORY {
+            header.counts[bank].not_memory += 1;
+            return None;
+        }
+        if event == SourceConfig::FILTERED || !is_wanted(config, source, header) {
+            header.counts[bank].filtered += 1;
+            return None;
+        }
     }
-    None
+    origin.fill(header, config.late_fields, source.valid);
+    let layout = &config.layout;
+    let tag = layout.tag(event, &header.sample, source.valid);
+    count(layout, header, active, tag)
 }
 
 #[inline(always)]
-fn is_wanted(config: &Config, source: &SourceConfig, header: &mut Header, cpu: u64) -> bool {
+fn is_wanted(config: &Config, source: &SourceConfig, header: &mut Header) -> bool {
     let (sample, fields) = (&mut header.sample, config.early_fields);
     if source.excluded_modes != 0 {
         let mode = match is_kernel_address(sample[Field::Ip]) {
@@ -57,61 +65,125 @@ fn is_wanted(config: &Config, source: &SourceConfig, header: &mut Header, cpu: u
         }
         sample[Field::CgroupTerms] = marks.terms;
     }
-    if fields.contains(Field::Class) {
-        sample[Field::Class] = sample.data_src().class();
-    }
-    if fields.contains(Field::Cpu) {
-        sample[Field::Cpu] = cpu;
-    }
-    if fields.contains(Field::Node) {
-        sample[Field::Node] = header.node;
+    if fields.intersects(FieldSet::of(&[Field::Class, Field::Cpu, Field::Node])) {
+        if fields.contains(Field::Class) {
+            sample[Field::Class] = sample.data_src().class();
+        }
+        (sample[Field::Cpu], sample[Field::Node]) = (memory::cpu(), header.node);
     }
     source.filter.accepts(sample)
 }
 
-/// The sample's cell, which is claimed if it is new, or its overflow cell if there is no room.
+/// Calls `each` with the offset in the cell and the value of each word of the sample's key.
 #[inline(always)]
-fn find_cell(layout: &Layout, bank: u64, header: &mut Header, tag: Tag) -> Option<Cell<'static>> {
-    let mut hash = mix(0, tag.0);
-    layout.for_each_key_word(&header.sample, |_, word| hash = mix(hash, word));
-    for _ in 0..PROBES {
-        hash = mix(hash, 1);
-        let (page, start) = layout.hashed_cell(hash);
-        let page = maps::page(bank + page)?;
-        let mut cell = Cell { page, start };
-        if *cell.word(0) == 0 {
-            claim(layout, &mut cell, header, tag);
-            return Some(cell);
-        }
-        let mut difference = *cell.word(0) ^ tag.0;
-        layout.for_each_key_word(&header.sample, |at, word| {
-            difference |= *cell.word(at) ^ word
-        });
-        if difference == 0 {
-            return Some(cell);
-        }
+fn for_each_key_word(layout: &Layout, sample: &Sample, mut each: impl FnMut(u64, u64)) {
+    macro_rules! written_out {
+        ($($index:literal)*) => {
+            const _: () = assert!([$($index),*].len() == MAX_KEY_WORDS);
+            $(
+                if layout.key_words == $index {
+                    return;
+                }
+                each(Layout::KEY_AT + $index * 8, maps::word_at(sample, layout.key[$index]));
+            )*
+        };
     }
-    let (tag, page, start) = layout.overflow_cell(tag);
-    let page = maps::page(bank + page)?;
-    let mut cell = Cell { page, start };
-    *cell.word(0) = tag.0;
-    Some(cell)
+    written_out!(0 1 2 3 4 5 6 7 8 9 10 11 12 13);
+}
+
+/// Adds the sample to its cell. That is usually the first one tried, or else a new one.
+#[inline(always)]
+fn count(layout: &Layout, header: &mut Header, active: u64, tag: Tag) -> Option<()> {
+    let mut hash = scatter(0, tag.0);
+    for_each_key_word(layout, &header.sample, |_, word| hash = scatter(hash, word));
+    match probe(layout, &header.sample, active, tag, hash)? {
+        (cell, true) => add(layout, cell, &header.sample),
+        _ => drop(search(layout, header, active, tag, hash)),
+    }
+    None
 }
 
 #[inline(always)]
-fn claim(layout: &Layout, cell: &mut Cell<'_>, header: &mut Header, tag: Tag) {
-    *cell.word(0) = tag.0;
-    layout.for_each_key_word(&header.sample, |at, word| *cell.word(at) = word);
+fn probe(
+    layout: &Layout,
+    sample: &Sample,
+    active: u64,
+    tag: Tag,
+    hash: u64,
+) -> Option<(Cell, bool)> {
+    let (page, place) = layout.hashed_cell(hash);
+    let mut cell = Cell::at(active / 2 + page, place * layout.cell_bytes)?;
+    let mut difference = *cell.item::<u64>(0) ^ tag.0;
+    for_each_key_word(layout, sample, |at, word| {
+        difference |= *cell.item::<u64>(at) ^ word
+    });
+    Some((cell, difference == 0))
+}
+
+/// A function of its own, to keep its registers off the usual path.
+#[inline(never)]
+fn search(
+    layout: &Layout,
+    header: &mut Header,
+    active: u64,
+    tag: Tag,
+    mut hash: u64,
+) -> Option<()> {
+    let cell = 'found: {
+        for _ in 0..PROBES {
+            let (mut cell, is_its_own) = probe(layout, &header.sample, active, tag, hash)?;
+            if is_its_own {
+                break 'found cell;
+            }
+            if *cell.item::<u64>(0) == 0 {
+                claim(layout, &mut cell, header, active, tag);
+                break 'found cell;
+            }
+            hash = mix(hash, 1);
+        }
+        let (tag, page, place) = layout.overflow_cell(tag);
+        // The verifier cannot bound a remainder, and the compiler must not know that it could.
+        let place = core::hint::black_box(place).min(layout.cells_per_page - 1);
+        let mut cell = Cell::at(active / 2 + page, place * layout.cell_bytes)?;
+        *cell.item(0) = tag;
+        cell
+    };
+    add(layout, cell, &header.sample);
+    None
+}
+
+#[inline(always)]
+fn claim(layout: &Layout, cell: &mut Cell, header: &mut Header, active: u64, tag: Tag) {
+    *cell.item(0) = tag;
+    for_each_key_word(layout, &header.sample, |at, word| *cell.item(at) = word);
     if layout.times_at != 0 {
-        *cell.word(layout.times_at) = header.sample[Field::Time];
+        *cell.item(layout.times_at) = header.sample[Field::Time];
     }
     if layout.stack_at != 0 {
         for (depth, &frame) in header.stack.iter().enumerate() {
-            *cell.word(layout.stack_at + depth as u64) = frame;
+            *cell.item(layout.stack_at + depth as u64 * 8) = frame;
         }
     }
-    header.counts.cells_used += 1;
-    if header.counts.cells_used.checked_rem(layout.wake_cells) == Some(0) {
+    let used = &mut header.counts[active as usize & 1].cells_used;
+    *used += 1;
+    if used.checked_rem(layout.wake_cells) == Some(0) {
         maps::ask_for_drain();
+    }
+}
+
+#[inline(always)]
+fn add(layout: &Layout, mut cell: Cell, sample: &Sample) {
+    let period = sample[Field::Period];
+    cell.item::<Sums>(0).add(period);
+    let mut add_part = |at, field| {
+        if at != 0 {
+            cell.item::<PartSums>(at).add(sample[field], period);
+        }
+    };
+    add_part(layout.parts_at[0], Field::Weight);
+    add_part(layout.parts_at[1], Field::InstructionLatency);
+    add_part(layout.parts_at[2], Field::RetireLatency);
+    if layout.times_at != 0 {
+        *cell.item(layout.times_at + 8) = sample[Field::Time];
     }
 }

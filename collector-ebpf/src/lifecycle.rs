@@ -4,7 +4,6 @@
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use memlens_common::config::{CgroupEntry, Message, process};
-use memlens_common::table::control;
 
 use crate::maps;
 use crate::memory::Object;
@@ -89,6 +88,6 @@ fn is_unified(cgroup: Object) -> bool {
 #[inline(always)]
 fn tell(message: &impl bytemuck::Pod, length: usize) {
     if !maps::send(message, length) {
-        maps::set_control(control::MESSAGES_LOST, 1);
+        maps::report_lost_message();
     }
 }

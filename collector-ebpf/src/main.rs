@@ -37,7 +37,11 @@ entry_points! {
 #[inline(never)]
 fn on_sample(context: PerfEventContext, source: &SourceConfig) {
     let config = maps::config();
-    count::sample(config, source, &read::Live::new(config, &context));
+    // Two copies, each with its way of reading compiled in.
+    match config.direct {
+        0 => count::sample(config, source, &read::Live::new(config, &context, false)),
+        _ => count::sample(config, source, &read::Live::new(config, &context, true)),
+    };
 }
 
 /// Does nothing: the floor that benchmarks measure from.

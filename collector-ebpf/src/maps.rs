@@ -8,7 +8,7 @@ use aya_ebpf::helpers::bpf_ringbuf_output;
 use aya_ebpf::macros::btf_map;
 use memlens_common::Sample;
 use memlens_common::config::{AnchorStep, CgroupEntry, Config, Message};
-use memlens_common::table::{Header, Page};
+use memlens_common::table::{Header, MESSAGES_LOST_PAGE, Page, header_page};
 
 const MMAPABLE: usize = BPF_F_MMAPABLE as usize;
 /// Only tracepoints and user space insert, never an NMI, so entries can be made on demand.
@@ -52,33 +52,53 @@ pub fn config() -> &'static Config {
     core::hint::black_box(&CONFIG)
 }
 
-/// A page of cells in the active bank of this CPU.
+/// This CPU's header, and the value of its `active` word.
 #[inline(always)]
-pub fn page(index: u64) -> Option<&'static mut Page> {
-    // SAFETY: The kernel runs one perf event program at a time on a CPU, user space stays out of
-    // the active bank, and `count` holds one cell at a time.
-    unsafe { TABLE.get_ptr_mut(index as u32)?.as_mut() }
+pub fn header(cpu: u64) -> Option<(&'static mut Header, u64)> {
+    let header = TABLE.get_ptr_mut(header_page(cpu) as u32)?.cast::<Header>();
+    // SAFETY: A header is plain words and fits in a page. The kernel runs one perf event program
+    // at a time on a CPU. User space writes only the counts of the idle bank, the node of an
+    // offline CPU, and `active`, which is read once, here.
+    unsafe {
+        let active = (&raw const (*header).active).read_volatile();
+        Some((&mut *header, active))
+    }
 }
 
-/// The header of the active bank of this CPU.
+/// A cell in the active bank of this CPU. The verifier checks that each access stays in its page.
+pub struct Cell(*mut u8);
+
+impl Cell {
+    #[inline(always)]
+    pub fn at(page: u64, offset: u64) -> Option<Self> {
+        Some(Self(
+            TABLE
+                .get_ptr_mut(page as u32)?
+                .cast::<u8>()
+                .wrapping_add(offset as usize),
+        ))
+    }
+
+    #[inline(always)]
+    pub fn item<T: bytemuck::Pod>(&mut self, offset: u64) -> &mut T {
+        // SAFETY: Layouts give whole words, any bits are valid, and nothing else uses the active
+        // bank. A program that could leave the page does not load.
+        unsafe { &mut *self.0.add(offset as usize).cast() }
+    }
+}
+
+/// The word of `sample` at a byte offset from the frozen configuration.
 #[inline(always)]
-pub fn header(index: u64) -> Option<&'static mut Header> {
-    let bytes: &mut [u8] = bytemuck::bytes_of_mut(page(index)?);
-    // SAFETY: A header is plain words, and fits in a page.
-    Some(unsafe { &mut *bytes.as_mut_ptr().cast() })
+pub fn word_at(sample: &Sample, offset: u64) -> u64 {
+    // SAFETY: A layout's key holds offsets of whole words of a sample.
+    unsafe { *sample.words.as_ptr().byte_add(offset as usize) }
 }
 
 #[inline(always)]
-pub fn control(word: usize) -> Option<u64> {
-    // SAFETY: The word lies within the page. User space writes it too, hence volatile.
-    Some(unsafe { (&raw const (*TABLE.get_ptr(0)?)[word]).read_volatile() })
-}
-
-#[inline(always)]
-pub fn set_control(word: usize, value: u64) {
-    if let Some(page) = TABLE.get_ptr_mut(0) {
-        // SAFETY: As for `control`.
-        unsafe { (&raw mut (*page)[word]).write_volatile(value) }
+pub fn report_lost_message() {
+    if let Some(page) = TABLE.get_ptr_mut(MESSAGES_LOST_PAGE) {
+        // SAFETY: The word lies within the page. User space writes it too, hence volatile.
+        unsafe { page.cast::<u64>().write_volatile(1) }
     }
 }
 

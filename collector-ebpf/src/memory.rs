@@ -62,16 +62,16 @@ impl Object {
     #[inline(always)]
     pub fn read<T: Pod>(self, offset: u64) -> T {
         let member = self.address.wrapping_add(offset as usize).cast::<T>();
-        let mut value = T::zeroed();
         // SAFETY: See the module. Volatile keeps the load on its own side of each branch.
         unsafe {
             if self.direct {
                 return member.read_volatile();
             }
+            let mut value = T::zeroed();
             let (into, size) = ((&raw mut value).cast(), size_of::<T>() as u32);
             generated::bpf_probe_read_kernel(into, size, member.cast());
+            value
         }
-        value
     }
 
     /// The structure that the member at `offset` points to.

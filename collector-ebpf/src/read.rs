@@ -75,6 +75,21 @@ const FLAGGED: FieldSet = {
     ])
 };
 
+/// The fields that the default keys do without.
+const RARE: FieldSet = {
+    use Field::{Cgroup, DataSrc, InstructionLatency, Node, Period, RetireLatency, Weight};
+    let usual = [
+        DataSrc,
+        Cgroup,
+        Node,
+        Period,
+        Weight,
+        InstructionLatency,
+        RetireLatency,
+    ];
+    FieldSet(!FieldSet::of(&usual).0)
+};
+
 pub struct Live<'a> {
     config: &'a Config,
     context: &'a PerfEventContext,
@@ -84,8 +99,8 @@ pub struct Live<'a> {
 
 impl<'a> Live<'a> {
     #[inline(always)]
-    pub fn new(config: &'a Config, context: &'a PerfEventContext) -> Self {
-        let event_data = Object::event_data(context, config.direct != 0);
+    pub fn new(config: &'a Config, context: &'a PerfEventContext, direct: bool) -> Self {
+        let event_data = Object::event_data(context, direct);
         Self {
             config,
             context,
@@ -113,15 +128,17 @@ impl<'a> Live<'a> {
                 }
             )*};
         }
-        fill! {
-            DataSrc: DATA_SRC, sample_data_src, DataSrc::NOT_AVAILABLE.0;
-            // Before Linux 6.3 only the registers have it; x86 puts the precise one there.
-            Ip: IP, sample_ip, self.event_data.follow(REGISTERS).read(offsets.registers_ip);
-            Addr: ADDR, sample_addr, 0;
-            PhysAddr: PHYS_ADDR, sample_phys_addr, 0;
-            PageSize: DATA_PAGE_SIZE, sample_page_size, 0;
-            CodePageSize: CODE_PAGE_SIZE, sample_code_page_size, 0;
-            Transaction: TRANSACTION, sample_transaction, 0;
+        fill! { DataSrc: DATA_SRC, sample_data_src, DataSrc::NOT_AVAILABLE.0; }
+        if fields.intersects(RARE) {
+            fill! {
+                // Before Linux 6.3 only the registers have it; x86 puts the precise one there.
+                Ip: IP, sample_ip, self.event_data.follow(REGISTERS).read(offsets.registers_ip);
+                Addr: ADDR, sample_addr, 0;
+                PhysAddr: PHYS_ADDR, sample_phys_addr, 0;
+                PageSize: DATA_PAGE_SIZE, sample_page_size, 0;
+                CodePageSize: CODE_PAGE_SIZE, sample_code_page_size, 0;
+                Transaction: TRANSACTION, sample_transaction, 0;
+            }
         }
         // The three parts share a word, so `Weight` stands for them all.
         if fields.contains(Field::Weight) {
@@ -154,6 +171,9 @@ impl Origin for Live<'_> {
         if fields.contains(Field::Period) {
             sample[Field::Period] = self.data.read(self.config.offsets.sample_period);
         }
+        if !fields.intersects(RARE) {
+            return;
+        }
         if fields.contains(Field::Time) {
             sample[Field::Time] = memory::monotonic_ns();
         }
@@ -179,6 +199,9 @@ fn fill_from_task(config: &Config, sample: &mut Sample, fields: FieldSet) {
             .follow(offsets.task_cgroups)
             .follow(offsets.css_set_cgroup);
         sample[Field::Cgroup] = cgroup_id(offsets, cgroup);
+    }
+    if !fields.intersects(RARE) {
+        return;
     }
     if fields.contains(Field::Pid) {
         sample[Field::Pid] = match config.pid_namespace {

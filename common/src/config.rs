@@ -20,6 +20,8 @@ pub const KFUNC_PLACEHOLDER: u32 = 0x6b66_756e;
 pub struct Config {
     /// Nonzero if the sample is read through the kfunc, not with probe reads.
     pub direct: u64,
+    /// Nonzero unless every sample is kept, and under one event.
+    pub decides: u64,
     /// The fields that decide whether a sample is kept.
     pub early_fields: FieldSet,
     /// The fields that only a kept sample needs.

@@ -1,12 +1,11 @@
 //! The layout of the kernel table, and the arithmetic on its cells.
 //!
-//! The table is one array of pages. Page 0 is [`control`]. Each CPU then has two banks, and each
-//! bank is a [`Header`], pages of overflow cells, and pages of hashed cells. A cell counts one key
-//! in one latency bucket, and is only as wide as this run's keys and measures need:
+//! The table is one array of pages: one for flags, a [`Header`] for each CPU, and then two banks
+//! for each CPU. A bank is pages of overflow cells, and then pages of hashed cells. A cell counts
+//! one key in one latency bucket, and is only as wide as this run's keys and measures need:
 //!
 //! ```text
-//! tag, key..., samples, events, squared periods (2), [sum, weighted sum, min and max]...,
-//! [first time, last time], [stack...]
+//! Sums, key..., [PartSums]..., [first time, last time], [stack...]
 //! ```
 
 use bytemuck::{Pod, Zeroable};
@@ -26,20 +25,21 @@ pub const STACK_FRAMES: usize = 128;
 /// With a quarter of the cells in use, one new key in four billion finds no room.
 pub const PROBES: usize = 16;
 
-/// Words of page 0.
-pub mod control {
-    /// The bank that programs write to: 0 or 1.
-    pub const BANK: usize = 0;
-    /// Nonzero after a message was dropped. It has a cache line of its own.
-    pub const MESSAGES_LOST: usize = 32;
+/// The first word of the table is nonzero after a message was dropped.
+pub const MESSAGES_LOST_PAGE: u32 = 0;
+
+pub const fn header_page(cpu: u64) -> u64 {
+    1 + cpu
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Header {
-    pub counts: Counts,
+    /// Written by user space: twice the active bank's first page, plus the bank's number.
+    pub active: u64,
     /// Written by user space.
     pub node: u64,
+    pub counts: [Counts; 2],
     /// Scratch space. The verifier does not track map memory, so the paths that decode a
     /// sample merge again here, and a large filter stays cheap to verify.
     pub sample: Sample,
@@ -57,8 +57,61 @@ pub struct Counts {
 
 const _: () = assert!(size_of::<Header>() <= size_of::<Page>());
 
+/// How every cell begins.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sums {
+    pub tag: Tag,
+    pub samples: u64,
+    pub events: u64,
+    /// The low word and the high word.
+    pub squared_periods: [u64; 2],
+}
+
+impl Sums {
+    #[inline(always)]
+    pub fn add(&mut self, period: u64) {
+        self.samples += 1;
+        self.events += period;
+        let (low, carried) = self.squared_periods[0].overflowing_add(period.wrapping_mul(period));
+        self.squared_periods[0] = low;
+        if carried || period >> 32 != 0 {
+            self.squared_periods[1] += high_word_of_square(period) + u64::from(carried);
+        }
+    }
+}
+
+/// BPF has no wide multiplication.
+#[inline(always)]
+const fn high_word_of_square(value: u64) -> u64 {
+    let (high, low) = (value >> 32, value & 0xffff_ffff);
+    high * high + ((high * low + ((low * low) >> 33)) >> 31)
+}
+
+/// One latency part. Where the tag says that it was not measured, it holds only zeros' worth.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct PartSums {
+    pub sum: u64,
+    pub weighted_sum: u64,
+    pub max: u32,
+    /// Inverted, so that a zeroed cell needs no setting up.
+    pub inverted_min: u32,
+}
+
+impl PartSums {
+    #[inline(always)]
+    pub fn add(&mut self, cycles: u64, period: u64) {
+        self.sum += cycles;
+        self.weighted_sum += cycles * period;
+        self.max = self.max.max(cycles as u32);
+        self.inverted_min = self.inverted_min.max(!cycles as u32);
+    }
+}
+
 /// The first word of a cell: never 0 in a cell that is in use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
 pub struct Tag(pub u64);
 
 impl Tag {
@@ -81,90 +134,99 @@ impl Tag {
     }
 }
 
-/// Offsets are in words from the start of a cell. One of 0 means that cells lack the item.
+/// Offsets are in bytes from the start of a cell. One of 0 means that cells lack the item.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Layout {
-    pub bank_pages: u64,
-    /// The pages of a bank before its hashed cells.
-    pub fixed_pages: u64,
-    pub cell_words: u64,
+    pub overflow_pages: u64,
+    pub hashed_pages: u64,
     pub cells_per_page: u64,
-    /// User space is woken each time that this many more cells are in use.
-    pub wake_cells: u64,
+    pub cell_bytes: u64,
     /// The [`Part`] that has the histogram.
     pub chosen: u64,
     pub parts_at: [u64; PARTS.len()],
     pub times_at: u64,
-    pub stack_at: u64,
     pub key_words: u64,
-    /// Indexes into [`Sample::words`].
+    /// Where each word of the key lies in a [`Sample`].
     pub key: [u64; MAX_KEY_WORDS],
+    pub stack_at: u64,
+    /// User space is woken each time that this many more cells are in use.
+    pub wake_cells: u64,
+    pub cpus: u64,
 }
 
 /// Overflow cells for each event: one for each way that weight and instruction latency can be
 /// measured or not. Retire latency does not vary within an event.
 const OVERFLOW_CELLS: u64 = 4;
+const PAGE_BYTES: u64 = size_of::<Page>() as u64;
+
+/// What a table has to hold.
+#[derive(Clone, Debug)]
+pub struct Demand {
+    pub fields: FieldSet,
+    pub parts: PartSet,
+    pub chosen: Part,
+    pub events: u64,
+    pub cpus: u64,
+    /// Wanted in each bank.
+    pub cells: u64,
+    /// Allowed for each CPU.
+    pub bytes: core::ops::RangeInclusive<u64>,
+}
 
 impl Layout {
-    /// A layout whose banks have room for `cells`, within `bytes` for the two together.
-    pub fn new(
-        fields: FieldSet,
-        parts: PartSet,
-        chosen: Part,
-        events: usize,
-        cells: u64,
-        bytes: core::ops::RangeInclusive<u64>,
-    ) -> Self {
-        let mut layout = Self::zeroed();
-        for index in fields.indexes().filter(|&index| index < MAX_KEY_WORDS) {
-            layout.key[layout.key_words as usize] = index as u64;
-            layout.key_words += 1;
-        }
-        let mut words = layout.sums_at() + 4;
-        let mut reserve = |wanted: bool, count: u64| {
-            let at = if wanted { words } else { 0 };
-            words += if wanted { count } else { 0 };
-            at
-        };
-        layout.parts_at = PARTS.map(|part| reserve(parts.contains(part), 3));
-        // Only addresses mean different things at different times.
-        layout.times_at = reserve(fields.intersects(Self::ADDRESSES), 2);
-        layout.stack_at = reserve(fields.contains(Field::Stack), STACK_FRAMES as u64);
-        // Whole cache lines, so that a sample touches as few as it can.
-        layout.cell_words = words.next_multiple_of(8);
-        layout.cells_per_page = PAGE_WORDS as u64 / layout.cell_words;
-        layout.chosen = chosen as u64;
-        layout.fixed_pages = 1 + (events as u64 * OVERFLOW_CELLS).div_ceil(layout.cells_per_page);
-        let pages = |bytes: u64| bytes / 2 / size_of::<Page>() as u64;
-        layout.bank_pages = (layout.fixed_pages + cells.div_ceil(layout.cells_per_page))
-            .clamp(pages(*bytes.start()), pages(*bytes.end()))
-            .max(layout.fixed_pages + 1);
-        layout.wake_cells = (layout.capacity() / 4).max(1);
-        layout
-    }
-
+    pub const KEY_AT: u64 = size_of::<Sums>() as u64;
     pub const ADDRESSES: FieldSet =
         FieldSet::of(&[Field::Ip, Field::Addr, Field::PhysAddr, Field::Stack]);
 
-    /// The hashed cells of one bank.
-    pub const fn capacity(&self) -> u64 {
-        (self.bank_pages - self.fixed_pages) * self.cells_per_page
+    pub fn new(demand: &Demand) -> Self {
+        let (mut layout, fields) = (Self::zeroed(), demand.fields);
+        for index in fields.indexes().filter(|&index| index < MAX_KEY_WORDS) {
+            layout.key[layout.key_words as usize] = index as u64 * 8;
+            layout.key_words += 1;
+        }
+        let mut bytes = Self::KEY_AT + layout.key_words * 8;
+        let mut reserve = |wanted: bool, size: usize| {
+            let at = if wanted { bytes } else { 0 };
+            bytes += if wanted { size as u64 } else { 0 };
+            at
+        };
+        layout.parts_at = PARTS.map(|it| reserve(demand.parts.contains(it), size_of::<PartSums>()));
+        // Only addresses mean different things at different times.
+        layout.times_at = reserve(fields.intersects(Self::ADDRESSES), 16);
+        layout.stack_at = reserve(fields.contains(Field::Stack), STACK_FRAMES * 8);
+        // So that a sample touches as few cache lines as it can.
+        layout.cell_bytes = bytes.next_multiple_of(32);
+        layout.cells_per_page = PAGE_BYTES / layout.cell_bytes;
+        layout.overflow_pages = (demand.events * OVERFLOW_CELLS).div_ceil(layout.cells_per_page);
+        let pages =
+            |bytes: u64| ((bytes / PAGE_BYTES - 1) / 2).saturating_sub(layout.overflow_pages);
+        layout.hashed_pages = (demand.cells.div_ceil(layout.cells_per_page))
+            .clamp(pages(*demand.bytes.start()), pages(*demand.bytes.end()))
+            .max(1);
+        layout.wake_cells = (layout.hashed_pages * layout.cells_per_page / 4).max(1);
+        (layout.chosen, layout.cpus) = (demand.chosen as u64, demand.cpus);
+        layout
     }
 
-    /// The page that holds a bank's header.
-    #[inline(always)]
+    pub const fn bank_pages(&self) -> u64 {
+        self.overflow_pages + self.hashed_pages
+    }
+
     pub const fn bank_start(&self, cpu: u64, bank: u64) -> u64 {
-        1 + (cpu * 2 + bank) * self.bank_pages
+        header_page(self.cpus) + (cpu * 2 + bank) * self.bank_pages()
+    }
+
+    pub const fn pages(&self) -> u64 {
+        self.bank_start(self.cpus, 0)
     }
 
     #[inline(always)]
-    pub const fn sums_at(&self) -> u64 {
-        1 + self.key_words
-    }
-
-    #[inline(always)]
-    pub fn tag(&self, event: u64, sample: &Sample, measured: PartSet) -> Tag {
+    pub fn tag(&self, event: u64, sample: &Sample, valid: PartSet) -> Tag {
+        if valid == PartSet::EMPTY {
+            return Tag::new(event, valid, 0);
+        }
+        let measured = valid.measured_in(sample);
         let cycles = sample.words[(Field::Weight as u64 + self.chosen) as usize % Sample::WORDS];
         let bucket = match measured.0 >> (self.chosen & 31) & 1 {
             0 => 0,
@@ -173,128 +235,60 @@ impl Layout {
         Tag::new(event, measured, bucket)
     }
 
-    /// Calls `each` with the offset and the value of each word of the sample's key.
-    #[inline(always)]
-    pub fn for_each_key_word(&self, sample: &Sample, mut each: impl FnMut(u64, u64)) {
-        for (position, &field) in self.key.iter().enumerate() {
-            if position as u64 >= self.key_words {
-                break;
-            }
-            each(
-                1 + position as u64,
-                sample.words[field as usize % Sample::WORDS],
-            );
-        }
-    }
-
-    /// The page in the bank, and the word in that page, of the cell that `hash` picks.
+    /// The page in the bank, and the place in that page, of the cell that `hash` picks.
     #[inline(always)]
     pub const fn hashed_cell(&self, hash: u64) -> (u64, u64) {
-        let page = (hash >> 32) * (self.bank_pages - self.fixed_pages);
-        let cell = (page & 0xffff_ffff) * self.cells_per_page;
-        (
-            self.fixed_pages + (page >> 32),
-            (cell >> 32) * self.cell_words,
-        )
+        let page = (hash >> 32) * self.hashed_pages;
+        let place = (page & 0xffff_ffff) * self.cells_per_page;
+        (self.overflow_pages + (page >> 32), place >> 32)
     }
 
-    /// The tag, page and word of the cell for samples with this tag that found no room.
+    /// The tag, page and place of the cell for samples with this tag that found no room.
     #[inline(always)]
     pub fn overflow_cell(&self, tag: Tag) -> (Tag, u64, u64) {
         let (event, measured) = (tag.event() as u64, tag.measured());
         let cell = event * OVERFLOW_CELLS + u64::from(measured.0) % OVERFLOW_CELLS;
         let per_page = self.cells_per_page.max(1);
-        let word = cell % per_page * self.cell_words;
-        (Tag::new(event, measured, 0), 1 + cell / per_page, word)
+        (
+            Tag::new(event, measured, 0),
+            cell / per_page,
+            cell % per_page,
+        )
     }
 }
 
-/// Folds a word into a hash whose high half is well mixed.
+/// Folds a word into a hash whose high half is well mixed, which is enough to pick a cell.
+#[inline(always)]
+pub const fn scatter(hash: u64, word: u64) -> u64 {
+    hash.wrapping_add(word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+/// The same for a hash that has to tell things apart.
 #[inline(always)]
 pub const fn mix(hash: u64, word: u64) -> u64 {
-    (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-}
-
-/// A cell within its page. Indexes wrap at the page's end, which proves them to the verifier.
-pub struct Cell<'a> {
-    pub page: &'a mut Page,
-    pub start: u64,
-}
-
-impl Cell<'_> {
-    #[inline(always)]
-    pub fn word(&mut self, offset: u64) -> &mut u64 {
-        &mut self.page[(self.start + offset) as usize % PAGE_WORDS]
-    }
-
-    /// Adds a sample. The parts that it lacks are 0, and the tag says to pass them over.
-    #[inline(always)]
-    pub fn count(&mut self, layout: &Layout, sample: &Sample) {
-        let (sums, period) = (layout.sums_at(), sample[Field::Period]);
-        *self.word(sums) += 1;
-        *self.word(sums + 1) += period;
-        let (low, high) = square(period);
-        let (sum, carried) = self.word(sums + 2).overflowing_add(low);
-        *self.word(sums + 2) = sum;
-        *self.word(sums + 3) += high + u64::from(carried);
-        // Not a loop, so that the verifier can remove the parts that are not in use.
-        self.count_part(layout.parts_at[0], sample[Field::Weight], period);
-        self.count_part(
-            layout.parts_at[1],
-            sample[Field::InstructionLatency],
-            period,
-        );
-        self.count_part(layout.parts_at[2], sample[Field::RetireLatency], period);
-        if layout.times_at != 0 {
-            *self.word(layout.times_at + 1) = sample[Field::Time];
-        }
-    }
-
-    #[inline(always)]
-    fn count_part(&mut self, at: u64, cycles: u64, period: u64) {
-        if at == 0 {
-            return;
-        }
-        *self.word(at) += cycles;
-        *self.word(at + 1) += cycles * period;
-        // The minimum is kept inverted, so that a zeroed cell needs no setting up.
-        let range = *self.word(at + 2);
-        let inverted_min = (range & 0xffff_ffff).max(!cycles & 0xffff_ffff);
-        *self.word(at + 2) = (range >> 32).max(cycles) << 32 | inverted_min;
-    }
-}
-
-/// The minimum and the maximum in the third word of a part.
-pub const fn unpack_range(word: u64) -> (u32, u32) {
-    (!(word as u32), (word >> 32) as u32)
-}
-
-/// The low and high words of `value` squared. BPF has no wide multiplication.
-#[inline(always)]
-const fn square(value: u64) -> (u64, u64) {
-    let (high, low) = (value >> 32, value & 0xffff_ffff);
-    let middle = high * low + ((low * low) >> 33);
-    (value.wrapping_mul(value), high * high + (middle >> 31))
+    scatter(hash.rotate_left(29) ^ word, 0)
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
-    fn squares_are_exact() {
-        for value in [
+    fn squared_periods_are_exact() {
+        let (mut sums, mut expected) = (Sums::zeroed(), 0);
+        for period in [
             0,
             1,
             0xffff_ffff,
+            0xffff_fff0,
             1 << 32,
             5_123_456_789,
             u64::MAX / 3,
-            u64::MAX,
         ] {
-            let (low, high) = super::square(value);
-            assert_eq!(
-                u128::from(high) << 64 | u128::from(low),
-                u128::from(value).pow(2)
-            );
+            sums.add(period);
+            expected += u128::from(period).pow(2);
+            let [low, high] = sums.squared_periods.map(u128::from);
+            assert_eq!(high << 64 | low, expected);
         }
     }
 }

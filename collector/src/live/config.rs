@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use bytemuck::Zeroable;
 use memlens_common::config::{Config, SourceConfig};
-use memlens_common::table::{Layout, PARTS};
+use memlens_common::table::{Demand, Layout, PARTS};
 use memlens_common::{Field, FieldSet, Part, PartSet};
 
 use super::Settings;
@@ -84,6 +84,8 @@ impl Needs<'_> {
             | FieldSet::of(&valid.iter().map(Part::field).collect::<Vec<_>>())
             | when(valid != PartSet::EMPTY, Field::Weight);
         (config.early_fields, config.late_fields) = (early, FieldSet(all.0 & !early.0));
+        let filters = config.sources.iter().any(|it| it.filter.length != 0);
+        config.decides = (filters || early != FieldSet::EMPTY).into();
         config.marks_cgroups = marks.into();
         config.only_included = self.selection.has_inclusions().into();
         config.inherited_terms = self.filter.inherited_terms();
@@ -111,14 +113,15 @@ impl Needs<'_> {
             .map(|it| self.new_keys_per_second(it))
             .sum::<u64>()
             / 4;
-        config.layout = Layout::new(
-            self.key_fields,
-            valid,
-            self.latency,
-            plan.sources.len(),
+        config.layout = Layout::new(&Demand {
+            fields: self.key_fields,
+            parts: valid,
+            chosen: self.latency,
+            events: plan.sources.len() as u64,
+            cpus: self.cpus.into(),
             cells,
             bytes,
-        );
+        });
         config
     }
 

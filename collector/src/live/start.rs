@@ -106,7 +106,6 @@ impl Collector {
         let fields = config.early_fields | config.late_fields;
         let governor = Governor::new(&plan.events, options.sampling.max_overhead, cpus);
         let sizes = Sizes {
-            cpus,
             sources: plan.events.len(),
             replayed_samples,
         };

@@ -42,7 +42,6 @@ pub struct Kernel {
 /// The sizes of the maps that the configuration does not imply.
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
-    pub cpus: u32,
     pub sources: usize,
     pub replayed_samples: u32,
 }
@@ -63,7 +62,7 @@ impl Kernel {
             _ => load(kfunc),
         };
         release_free_memory();
-        loaded.map_err(|error| explain(error, config, sizes))
+        loaded.map_err(|error| explain(error, config))
     }
 
     fn load_object(
@@ -82,14 +81,7 @@ impl Kernel {
         let mut loader: EbpfLoader<'_> = loader;
         let ebpf = loader
             .override_global("CONFIG", &*config, true)
-            .map_max_entries(
-                "TABLE",
-                config
-                    .0
-                    .layout
-                    .bank_start(sizes.cpus.into(), 0)
-                    .try_into()?,
-            )
+            .map_max_entries("TABLE", config.0.layout.pages().try_into()?)
             .map_max_entries(
                 "PROCESSES",
                 if_used(config.0.selects_processes, process_pages),
@@ -212,11 +204,11 @@ fn object_calling(kfunc: Option<u32>) -> Vec<u64> {
     words
 }
 
-fn explain(error: anyhow::Error, config: &Config, sizes: Sizes) -> anyhow::Error {
+fn explain(error: anyhow::Error, config: &Config) -> anyhow::Error {
     let code = error
         .chain()
         .find_map(|it| it.downcast_ref::<io::Error>()?.raw_os_error());
-    let kibibytes = config.layout.bank_start(sizes.cpus.into(), 0) * 4;
+    let kibibytes = config.layout.pages() * 4;
     match code {
         Some(libc::EPERM) => anyhow!(
             "the kernel refused to load the eBPF program: run memlens with sudo, or give it \
