@@ -7,6 +7,7 @@ pub mod commands;
 pub mod contention;
 pub mod filter;
 pub mod hardware;
+pub mod input;
 pub mod live;
 pub mod metrics;
 pub mod output;

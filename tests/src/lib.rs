@@ -6,6 +6,7 @@ pub mod contention;
 pub mod expressions;
 pub mod guest;
 pub mod paths;
+pub mod perfdata;
 pub mod profiler;
 pub mod programs;
 pub mod recordings;

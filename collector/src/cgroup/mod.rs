@@ -16,7 +16,7 @@ pub use selection::{Selection, check_matches};
 pub use table::Cgroups;
 
 /// A cgroup, with the keys that follow from its path. None means that a key does not apply.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Cgroup {
     /// From the hierarchy's root, starting with `/`.
     pub path: Arc<str>,

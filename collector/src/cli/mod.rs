@@ -35,6 +35,7 @@ pub struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Verb {
+    Report(Box<crate::commands::report::Report>),
     Decode(Decode),
     Pause(Pause),
     Resume(Resume),
@@ -60,6 +61,7 @@ impl Cli {
     pub fn run(self) -> Result<ExitCode> {
         match self.verb {
             None => self.collect.run(),
+            Some(Verb::Report(report)) => report.run(),
             Some(Verb::Decode(decode)) => decode.run(),
             Some(Verb::Pause(pause)) => pause.run(),
             Some(Verb::Resume(resume)) => resume.run(),

@@ -6,3 +6,4 @@ pub mod decode;
 pub mod generate;
 pub mod pause;
 pub mod replay;
+pub mod report;

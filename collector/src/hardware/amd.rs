@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use memlens_common::Part;
 
 use super::{Accesses, Host, MemoryEvent, PlannedEvent, Pmu, RawEvent, Vendor};
-use crate::summary::{Facet, SourceKind};
+use crate::summary::{Facet, Source, SourceKind};
 
 pub(super) const VENDOR: Vendor = Vendor {
     owns: |pmu| pmu.name == "ibs_op",
@@ -35,11 +35,19 @@ fn describe(host: &Host, pmu: &Pmu, _: &RawEvent, event: &mut PlannedEvent) -> R
     let threshold = pmu
         .capability("ldlat")
         .and(pmu.decode(&event.config, "ldlat"));
-    let source = &mut event.source;
+    measure(zen_3, host.kernel(), threshold, &mut event.source);
+    event.precise = 0;
+    event.mixed = true;
+    event.can_exclude_modes = false;
+    event.usual_period = 1 << 21;
+    Ok(())
+}
+
+pub(super) fn measure(zen_3: bool, kernel: (u32, u32), ldlat: Option<u64>, source: &mut Source) {
     source.kind = SourceKind::AmdIbs;
     // The third part is never written.
     source.latencies = [Part::Weight, Part::Instruction].into_iter().collect();
-    source.threshold = threshold.filter(|&it| it > 0).map(|it| it as u32);
+    source.threshold = ldlat.filter(|&it| it > 0).map(|it| it as u32);
     source.reports = vec![
         Facet::Level,
         Facet::Remote,
@@ -48,12 +56,5 @@ fn describe(host: &Host, pmu: &Pmu, _: &RawEvent, event: &mut PlannedEvent) -> R
         Facet::Address,
     ];
     source.reports.extend((!zen_3).then_some(Facet::Snoop));
-    source
-        .reports
-        .extend((host.kernel() > (6, 1)).then_some(Facet::Hops));
-    event.precise = 0;
-    event.mixed = true;
-    event.can_exclude_modes = false;
-    event.usual_period = 1 << 21;
-    Ok(())
+    (source.reports).extend((kernel > (6, 1)).then_some(Facet::Hops));
 }

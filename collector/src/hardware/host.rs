@@ -55,10 +55,7 @@ impl Host {
 
     /// The kernel's major and minor version, for the few facts that cannot be probed.
     pub fn kernel(&self) -> (u32, u32) {
-        let release = self.read("proc/sys/kernel/osrelease").unwrap_or_default();
-        let mut numbers = release.split(|it: char| !it.is_ascii_digit());
-        let mut next = || numbers.next().and_then(|it| it.parse().ok()).unwrap_or(0);
-        (next(), next())
+        kernel_version(&self.read("proc/sys/kernel/osrelease").unwrap_or_default())
     }
 
     /// A field of the first CPU in /proc/cpuinfo. The rest of the file is slow on a large host.
@@ -70,4 +67,11 @@ impl Host {
             (name.trim() == field).then(|| value.trim().to_owned())
         })
     }
+}
+
+/// The major and minor version in a release such as `6.1.0-18-amd64`.
+pub(super) fn kernel_version(release: &str) -> (u32, u32) {
+    let mut numbers = release.split(|it: char| !it.is_ascii_digit());
+    let mut next = || numbers.next().and_then(|it| it.parse().ok()).unwrap_or(0);
+    (next(), next())
 }

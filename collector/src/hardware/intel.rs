@@ -3,8 +3,9 @@
 use anyhow::{Result, ensure};
 use memlens_common::{Part, PartSet};
 
+use super::recorded::Access;
 use super::{Accesses, Host, MemoryEvent, PlannedEvent, Pmu, RawEvent, Vendor};
-use crate::summary::{Facet, SourceKind};
+use crate::summary::{Facet, Source, SourceKind};
 
 pub(super) const VENDOR: Vendor = Vendor {
     owns: |pmu| pmu.name.starts_with("cpu_") || (pmu.name == "cpu" && pmu.has_format("ldlat")),
@@ -31,57 +32,104 @@ fn memory_events(pmu: &Pmu, wanted: Accesses, ldlat: Option<u32>) -> Result<Vec<
 fn describe(host: &Host, pmu: &Pmu, raw: &RawEvent, event: &mut PlannedEvent) -> Result<()> {
     let code = |name| pmu.encoding_of(name).map(|config| config[0] & 0xffff);
     let is = |name| code(name) == Some(event.config[0] & 0xffff);
-    let (loads, stores) = (is("mem-loads"), is("mem-stores"));
+    let access = match (is("mem-loads"), is("mem-stores")) {
+        (true, _) => Access::Load,
+        (_, true) => Access::Store,
+        _ => Access::Other,
+    };
     let leader = pmu.encoding_of("mem-loads-aux");
-    let efficient = code("mem-loads").is_some_and(|code| code & 0xff == 0xd0);
     // Golden Cove went back to the encoding of Sandy Bridge and Ivy Bridge.
     let bridge = (pmu.capability("pmu_name")).is_some_and(|name| name.ends_with("bridge"));
-    let modern = code("mem-stores").is_some_and(|code| code != UNTIMED_STORES) && !bridge;
-    // Linux 6.3 writes retire latency where the CPU has it, and 6.11 writes 0 where it has not.
-    let kernel = host.kernel();
-    let has_retire = modern && leader.is_none() && !efficient;
-    let retire_written = kernel >= (6, 11) || (kernel >= (6, 3) && has_retire);
+    let core = match code("mem-stores") {
+        None => Core::Nehalem,
+        _ if bridge => Core::Bridge,
+        Some(UNTIMED_STORES) => Core::HaswellToIceLake,
+        _ if code("mem-loads").is_some_and(|code| code & 0xff == 0xd0) => Core::Efficient,
+        _ if leader.is_some() => Core::GoldenCove,
+        _ => Core::RedwoodCove,
+    };
 
     let max_precise = pmu.capability("max_precise").and_then(|it| it.parse().ok());
-    if raw.precise.is_none() && (loads || stores || raw.exact) {
+    if raw.precise.is_none() && (access != Access::Other || raw.exact) {
         event.precise = PRECISE.min(max_precise.unwrap_or(PRECISE));
     }
-    let source = &mut event.source;
-    source.kind = SourceKind::IntelPebs;
-    if loads || (stores && modern) {
-        source.latencies = PartSet::EMPTY.with(Part::Weight);
-        source.reports = vec![Facet::Level, Facet::Snoop, Facet::Remote, Facet::Tlb];
-        source
-            .reports
-            .extend(code("mem-stores").map(|_| Facet::Lock));
-        source
-            .reports
-            .extend((modern && loads).then_some(Facet::Blocked));
-        source
-            .reports
-            .extend((modern && kernel >= (7, 0)).then_some(Facet::Region));
-        if modern {
-            source.latencies = source.latencies.with(Part::Instruction);
-        }
-    } else if stores {
-        source.reports = vec![Facet::Level];
-        source.reports.extend(
-            bridge
-                .then_some([Facet::Tlb, Facet::Lock])
-                .into_iter()
-                .flatten(),
-        );
-    }
-    source
-        .reports
-        .extend((event.precise > 0).then_some(Facet::Address));
-    if event.precise > 0 && retire_written && (has_retire || efficient || !(loads || stores)) {
-        source.latencies = source.latencies.with(Part::Retire);
-    }
-    if loads {
-        source.threshold = pmu.decode(&event.config, "ldlat").map(|it| it as u32);
+    measure(
+        core,
+        host.kernel(),
+        access,
+        event.precise > 0,
+        &mut event.source,
+    );
+    if access == Access::Load {
+        event.source.threshold = pmu.decode(&event.config, "ldlat").map(|it| it as u32);
         event.leader = leader;
         event.usual_period = 1_009;
     }
     Ok(())
+}
+
+/// The generations that differ in what they report, oldest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Core {
+    Nehalem,
+    Bridge,
+    HaswellToIceLake,
+    GoldenCove,
+    /// E-cores from Gracemont on.
+    Efficient,
+    /// P-cores from Granite Rapids and Meteor Lake on.
+    RedwoodCove,
+}
+
+impl Core {
+    /// For recordings, which do not list the PMU's events. An unknown model is a new one.
+    pub(super) fn of_model(family: u32, model: u32, pmu: &str) -> Self {
+        match (family, model) {
+            _ if matches!(pmu, "cpu_atom" | "cpu_lowpower") => Self::Efficient,
+            (6, 0x2a | 0x2d | 0x3a | 0x3e) => Self::Bridge,
+            (6, ..0x30) => Self::Nehalem,
+            (6, 0x8f | 0xcf | 0x97 | 0x9a | 0xb7 | 0xba | 0xbf) => Self::GoldenCove,
+            (6, 0xaf | 0xb6 | 0xbe | 0xdd) => Self::Efficient,
+            (6, ..0xaa) => Self::HaswellToIceLake,
+            _ => Self::RedwoodCove,
+        }
+    }
+}
+
+pub(super) fn measure(
+    core: Core,
+    kernel: (u32, u32),
+    access: Access,
+    precise: bool,
+    source: &mut Source,
+) {
+    let (loads, stores) = (access == Access::Load, access == Access::Store);
+    let modern = core >= Core::GoldenCove;
+    source.kind = SourceKind::IntelPebs;
+    if loads || (stores && modern) {
+        source.latencies = PartSet::EMPTY.with(Part::Weight);
+        source.reports = vec![Facet::Level, Facet::Snoop, Facet::Remote, Facet::Tlb];
+        let later = [
+            (core > Core::Nehalem, Facet::Lock),
+            (modern && loads, Facet::Blocked),
+            (modern && kernel >= (7, 0), Facet::Region),
+        ];
+        (source.reports).extend(later.into_iter().filter(|it| it.0).map(|it| it.1));
+        if modern {
+            source.latencies = source.latencies.with(Part::Instruction);
+        }
+    } else if stores && core == Core::Bridge {
+        source.reports = vec![Facet::Level, Facet::Tlb, Facet::Lock];
+    } else if stores {
+        source.reports = vec![Facet::Level];
+    }
+    source.reports.extend(precise.then_some(Facet::Address));
+    // Linux 6.3 writes retire latency where the CPU has it, and 6.11 writes 0 where it has not.
+    let retire_written = match core {
+        Core::RedwoodCove => kernel >= (6, 3),
+        _ => kernel >= (6, 11) && (core == Core::Efficient || access == Access::Other),
+    };
+    if precise && retire_written {
+        source.latencies = source.latencies.with(Part::Retire);
+    }
 }

@@ -3,6 +3,7 @@
 //! What differs between CPUs is in one module for each vendor, listed in [`VENDORS`].
 
 mod amd;
+mod arm;
 mod cpus;
 mod host;
 mod intel;
@@ -10,6 +11,7 @@ mod missing;
 mod plan;
 mod pmu;
 mod power;
+pub mod recorded;
 mod request;
 #[cfg(test)]
 mod tests;

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use memlens_common::{Part, PartSet};
 
 use super::{Accesses, Host, MemoryEvent, PlannedEvent, Pmu, RawEvent, Vendor};
-use crate::summary::{Facet, SourceKind};
+use crate::summary::{Facet, Source, SourceKind};
 
 pub(super) const VENDOR: Vendor = Vendor {
     owns: |pmu| pmu.name == "cpu" && (pmu.event("mem-loads").or(pmu.event(POWER8))).is_some(),
@@ -15,7 +15,7 @@ pub(super) const VENDOR: Vendor = Vendor {
 /// Loads and stores together.
 const POWER8: &str = "mem_access";
 /// The bits above the 32nd of `mem-loads` on POWER9, the last to write only one weight part.
-const POWER9_THRESHOLD_CONTROL: u64 = 0x34;
+pub(super) const POWER9_THRESHOLD_CONTROL: u64 = 0x34;
 
 fn memory_events(pmu: &Pmu, wanted: Accesses, ldlat: Option<u32>) -> Result<Vec<MemoryEvent>> {
     ensure!(
@@ -42,7 +42,12 @@ fn describe(_: &Host, pmu: &Pmu, _: &RawEvent, event: &mut PlannedEvent) -> Resu
     event.mixed = loads.is_none();
     event.needs_ip = true;
     event.usual_period = 10_007;
-    let source = &mut event.source;
+    measure(power10, &mut event.source);
+    Ok(())
+}
+
+pub(super) fn measure(power10: bool, source: &mut Source) {
+    source.kind = SourceKind::Power;
     source.latencies = PartSet::EMPTY.with(Part::Weight);
     if power10 {
         source.latencies = source.latencies.with(Part::Instruction).with(Part::Retire);
@@ -54,5 +59,4 @@ fn describe(_: &Host, pmu: &Pmu, _: &RawEvent, event: &mut PlannedEvent) -> Resu
         Facet::Hops,
         Facet::Address,
     ];
-    Ok(())
 }

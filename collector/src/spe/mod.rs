@@ -1,5 +1,9 @@
 //! Arm's Statistical Profiling Extension, whose hardware writes packets to an AUX buffer.
 
 pub mod clock;
+pub mod data_src;
 pub mod decoder;
+pub mod info;
 pub mod packet;
+pub mod schedule;
+pub mod trace;

@@ -41,6 +41,12 @@ counters! {
     bypassed,
     /// Times that records of mappings were lost, which leaves some code and data unnamed.
     lost_mappings,
+    /// Times that an Arm SPE buffer was full, so that sampling stopped until it was read.
+    truncations,
+    /// Arm SPE buffers in which a sample was dropped because another was still in flight.
+    collisions,
+    /// Arm SPE packets that could not be decoded.
+    bad_packets,
     /// Times that the kernel paused sampling because interrupts came too fast.
     throttled,
     /// Nanoseconds, summed over events and CPUs, for which an event waited for a counter.

@@ -65,6 +65,15 @@ fn losses(summary: &Summary) -> impl Iterator<Item = String> {
             "times processes mapped memory faster than memlens could follow, so some code and data is unknown",
         ),
         (
+            samples.truncations,
+            "times the SPE buffer was truncated, and sampling stopped until it was read. Raise -c",
+        ),
+        (
+            samples.collisions,
+            "SPE buffers had collisions, which drop samples after slow accesses. Raise -c",
+        ),
+        (samples.bad_packets, "bad SPE packets were skipped"),
+        (
             samples.throttled,
             "times the kernel throttled sampling, so bursts are undercounted. Lower the rate",
         ),

@@ -1,0 +1,208 @@
+//! The way of each sample of a recording: through the scope and the filter, into its interval.
+
+use std::hash::BuildHasher;
+
+use foldhash::HashMap;
+use foldhash::quality::FixedState;
+use memlens_common::filter::Program;
+use memlens_common::{Field, FieldSet, Marks, Sample};
+
+use super::catalog::{Catalog, Route};
+use super::intervals::Intervals;
+use super::layout;
+use super::record::{Bytes, Record};
+use super::timeline::Timeline;
+use crate::hardware::CpuSet;
+use crate::input::Query;
+use crate::summary::Names;
+
+/// Words of a call chain from here up say whose frames follow.
+const FIRST_CONTEXT_MARKER: u64 = -4095_i64 as u64;
+
+pub struct Counter<'a> {
+    query: &'a Query,
+    /// Those that keys, filter and scope read.
+    fields: FieldSet,
+    pub catalog: Catalog,
+    pub intervals: Intervals,
+    /// One for each source.
+    programs: Vec<Program>,
+    node_of_cpu: Vec<u64>,
+    marks: HashMap<u64, Marks>,
+    stack: Vec<u64>,
+    pub seen: u64,
+    pub first_ns: u64,
+    pub last_ns: u64,
+}
+
+impl<'a> Counter<'a> {
+    pub fn new(
+        query: &'a Query,
+        fields: FieldSet,
+        timeline: &Timeline,
+        catalog: Catalog,
+        intervals: Intervals,
+    ) -> Self {
+        Self {
+            query,
+            fields,
+            catalog,
+            intervals,
+            programs: Vec::new(),
+            node_of_cpu: node_of_cpu(&timeline.metadata.features.node_cpus),
+            marks: HashMap::default(),
+            stack: Vec::new(),
+            seen: 0,
+            first_ns: u64::MAX,
+            last_ns: 0,
+        }
+    }
+
+    /// `sample` is scratch space.
+    #[inline]
+    pub fn add_record(&mut self, record: Record, timeline: &mut Timeline, sample: &mut Sample) {
+        let events = &timeline.metadata.events;
+        let parsed = events.of_sample(record.body).and_then(|event| {
+            Some((
+                event,
+                layout::read(&events.list[event].attr, record.body, sample)?,
+            ))
+        });
+        let Some((event, rest)) = parsed else {
+            timeline.malformed += 1;
+            return;
+        };
+        let route = (self.catalog).route(&timeline.metadata, event, sample, rest.weights);
+        if let Some(route) = route {
+            sample.set_weights(rest.weights, route.latencies);
+            if self.fields.contains(Field::Stack) {
+                sample[Field::Stack] = self.keep_stack(rest.callchain);
+            }
+        }
+        self.add(route, sample, record.in_kernel(), timeline);
+    }
+
+    #[inline]
+    pub fn add_spe(&mut self, event: usize, sample: &mut Sample, timeline: &mut Timeline) {
+        let route = self.catalog.route(&timeline.metadata, event, sample, 0);
+        if timeline.follows_tasks && sample[Field::Pid] == Sample::UNKNOWN {
+            timeline.advance(sample[Field::Time]);
+            timeline.tasks.find_process(sample);
+        }
+        self.stack.clear();
+        let in_kernel = memlens_common::sample::is_kernel_address(sample[Field::Ip]);
+        self.add(route, sample, in_kernel, timeline);
+    }
+
+    fn keep_stack(&mut self, callchain: Bytes) -> u64 {
+        self.stack.clear();
+        let frames = callchain
+            .words()
+            .filter(|&word| word < FIRST_CONTEXT_MARKER);
+        self.stack.extend(frames);
+        FixedState::default().hash_one(&self.stack)
+    }
+
+    #[inline(always)]
+    fn add(
+        &mut self,
+        route: Option<Route>,
+        sample: &mut Sample,
+        in_kernel: bool,
+        timeline: &mut Timeline,
+    ) {
+        let time = sample[Field::Time];
+        self.seen += 1;
+        self.first_ns = self.first_ns.min(time);
+        self.last_ns = self.last_ns.max(time);
+        let kept = route.filter(|route| self.admits(route.source, sample, in_kernel, timeline));
+        let tally = self.intervals.at(time);
+        tally.counters.seen += 1;
+        match (route, kept) {
+            (None, _) => tally.counters.not_memory += 1,
+            (_, None) => tally.counters.filtered += 1,
+            (_, Some(Route { source, latencies })) => {
+                (tally.aggregator).add_sample(source, sample, latencies, &self.stack);
+                if tally.aggregator.is_full() {
+                    tally.aggregator.flush(timeline.names());
+                }
+            }
+        }
+    }
+
+    /// Completes the sample, and says whether it is wanted.
+    #[inline(always)]
+    fn admits(
+        &mut self,
+        source: usize,
+        sample: &mut Sample,
+        in_kernel: bool,
+        timeline: &mut Timeline,
+    ) -> bool {
+        let (scope, cpu) = (&self.query.tasks, sample[Field::Cpu]);
+        let excluded_mode = if in_kernel {
+            scope.all_user
+        } else {
+            scope.all_kernel
+        };
+        if excluded_mode
+            || scope
+                .cpu
+                .as_ref()
+                .is_some_and(|cpus| !cpus.contains(cpu as u32))
+        {
+            return false;
+        }
+        let node = self.node_of_cpu.get(cpu as usize);
+        sample[Field::Node] = node.copied().unwrap_or(Sample::UNKNOWN);
+        if timeline.follows_tasks {
+            timeline.advance(sample[Field::Time]);
+            if !timeline.tasks.describe(sample) {
+                return false;
+            }
+        }
+        if self.fields.contains(Field::CgroupTerms) {
+            let marks = self.marks_of(sample[Field::Cgroup], &timeline.names);
+            sample[Field::CgroupTerms] = marks.terms;
+            if !marks.in_scope(self.query.selection.has_inclusions()) {
+                return false;
+            }
+        }
+        if self.query.filter.text().is_none() {
+            return true;
+        }
+        if self.fields.contains(Field::Class) {
+            sample[Field::Class] = sample.data_src().class();
+        }
+        for source in &self.catalog.sources[self.programs.len()..] {
+            let program = self.query.filter.program(&[source], &timeline.names.host);
+            self.programs.push(program);
+        }
+        self.programs[source].accepts(sample)
+    }
+
+    fn marks_of(&mut self, id: u64, names: &Names) -> Marks {
+        if let Some(marks) = self.marks.get(&id) {
+            return *marks;
+        }
+        let Some(cgroup) = names.cgroups.get(id) else {
+            return Marks::default();
+        };
+        let marks = self.query.filter.marks(&self.query.selection, cgroup);
+        self.marks.insert(id, marks);
+        marks
+    }
+}
+
+fn node_of_cpu(node_cpus: &[(u32, String)]) -> Vec<u64> {
+    /// The kernel's limit.
+    const MOST_NODES: usize = 1024;
+    let mut nodes = Vec::new();
+    for (node, list) in node_cpus.iter().take(MOST_NODES) {
+        for cpu in list.parse::<CpuSet>().unwrap_or_default().iter() {
+            nodes.resize(nodes.len().max(cpu as usize + 1), Sample::UNKNOWN);
+            nodes[cpu as usize] = u64::from(*node);
+        }
+    }
+    nodes
+}

@@ -1,0 +1,177 @@
+//! What each thread was called, and which program it ran, at any time.
+
+use foldhash::HashMap;
+use memlens_common::{Field, Sample};
+use smallvec::SmallVec;
+
+use super::sideband::{Change, Sideband, Task};
+
+/// A thread still runs for a moment after the record of its exit.
+const EXIT_NS: u64 = 1_000_000_000;
+
+type Name = [u64; 2];
+
+/// A thread, from one change until the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Phase {
+    since: u64,
+    pid: u32,
+    /// It belongs to one of the chosen processes, or descends from one.
+    chosen: bool,
+    name: Name,
+    /// Of a main thread: changes whenever an address may come to mean something else.
+    image: u64,
+}
+
+#[derive(Default)]
+struct Thread {
+    phases: SmallVec<[Phase; 1]>,
+    exited: Option<u64>,
+}
+
+impl Thread {
+    /// The first phase also stands for the time before it.
+    #[inline]
+    fn index_at(&self, time: u64) -> usize {
+        let begun = self.phases.partition_point(|phase| phase.since <= time);
+        begun.saturating_sub(1)
+    }
+}
+
+#[derive(Default)]
+pub struct Tasks {
+    threads: HashMap<u32, Thread>,
+    chosen_pids: Vec<u32>,
+    images: u64,
+    changes_since_forgetting: usize,
+}
+
+impl Tasks {
+    pub fn choosing(pids: &[u32]) -> Self {
+        Self {
+            chosen_pids: pids.to_vec(),
+            ..Self::default()
+        }
+    }
+
+    /// Changes must come in order of time. They may be ahead of the samples.
+    pub fn apply(&mut self, sideband: &Sideband) {
+        let time = sideband.time;
+        match &sideband.change {
+            Change::Comm { task, name, exec } => {
+                let phase = self.phase_of(*task, time);
+                let name = pack(name);
+                self.begin(task.tid, time, Phase { name, ..phase });
+                if *exec {
+                    self.change_image(task.pid, time);
+                }
+            }
+            Change::Fork { task, parent, .. } => {
+                let mut phase = self.phase_of(*parent, time);
+                phase.chosen |= self.is_chosen(parent.pid, time);
+                phase.pid = task.pid;
+                self.begin(task.tid, time, phase);
+                if task.pid == task.tid {
+                    self.change_image(task.pid, time);
+                }
+            }
+            Change::Mmap(mmap) if !mmap.kernel => self.change_image(mmap.task.pid, time),
+            Change::Exit(task) => {
+                if let Some(thread) = self.threads.get_mut(&task.tid) {
+                    thread.exited = Some(time);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Keeps the process's later samples from being grouped with its earlier ones.
+    fn change_image(&mut self, pid: u32, time: u64) {
+        self.images += 1;
+        let (image, phase) = (self.images, self.phase_of(Task { pid, tid: pid }, time));
+        self.begin(pid, time, Phase { image, ..phase });
+    }
+
+    /// Fills in the pid of a sample that has only a thread id.
+    #[inline]
+    pub fn find_process(&self, sample: &mut Sample) {
+        sample[Field::Pid] = match self.at(sample[Field::Tid] as u32, sample[Field::Time]) {
+            Some(phase) => phase.pid.into(),
+            None if sample[Field::Tid] == 0 => 0,
+            None => Sample::UNKNOWN,
+        };
+    }
+
+    /// Fills in names and image from the sample's pid, tid and time. Returns whether its process
+    /// is among the chosen.
+    #[inline]
+    pub fn describe(&self, sample: &mut Sample) -> bool {
+        let (pid, tid) = (sample[Field::Pid] as u32, sample[Field::Tid] as u32);
+        let time = sample[Field::Time];
+        let main = self.at(pid, time);
+        let thread = if tid == pid { main } else { self.at(tid, time) };
+        // No record names the idle task. A thread's name is its parent's until it is changed.
+        let unnamed = if pid == 0 { pack(b"swapper") } else { [0; 2] };
+        let name = |phase: Option<&Phase>| phase.map_or(unnamed, |phase| phase.name);
+        [sample[Field::Comm], sample[Field::CommTail]] = name(thread.or(main));
+        [sample[Field::Process], sample[Field::ProcessTail]] = name(main);
+        sample[Field::Image] = main.map_or(0, |phase| phase.image);
+        self.chosen_pids.is_empty() || self.is_chosen(pid, time)
+    }
+
+    /// Drops what no sample from `time` on can need, once enough has gathered to be worth it.
+    pub fn forget_before(&mut self, time: u64) {
+        if self.changes_since_forgetting < self.threads.len() / 2 + 1000 {
+            return;
+        }
+        self.changes_since_forgetting = 0;
+        let gone = |it: &Thread| {
+            it.exited
+                .is_some_and(|at| at.saturating_add(EXIT_NS) < time)
+        };
+        // A main thread that has exited still names its process while another thread lives.
+        let living = self.threads.values().filter(|thread| !gone(thread));
+        let living: foldhash::HashSet<u32> =
+            living.flat_map(|it| Some(it.phases.last()?.pid)).collect();
+        self.threads.retain(|tid, thread| {
+            thread.phases.drain(..thread.index_at(time));
+            !gone(thread) || living.contains(tid)
+        });
+    }
+
+    fn is_chosen(&self, pid: u32, time: u64) -> bool {
+        self.chosen_pids.contains(&pid) || self.at(pid, time).is_some_and(|phase| phase.chosen)
+    }
+
+    #[inline]
+    fn at(&self, tid: u32, time: u64) -> Option<&Phase> {
+        let thread = self.threads.get(&tid)?;
+        thread.phases.get(thread.index_at(time))
+    }
+
+    fn phase_of(&self, task: Task, time: u64) -> Phase {
+        Phase {
+            pid: task.pid,
+            ..self.at(task.tid, time).copied().unwrap_or_default()
+        }
+    }
+
+    fn begin(&mut self, tid: u32, since: u64, phase: Phase) {
+        self.changes_since_forgetting += 1;
+        let thread = self.threads.entry(tid).or_default();
+        thread.exited = None;
+        match thread.phases.last_mut() {
+            Some(last) if last.since >= since => {
+                let since = last.since;
+                *last = Phase { since, ..phase };
+            }
+            _ => thread.phases.push(Phase { since, ..phase }),
+        }
+    }
+}
+
+fn pack(name: &[u8]) -> Name {
+    let mut sample = Sample::default();
+    sample.set_name(Field::Comm, name);
+    [sample[Field::Comm], sample[Field::CommTail]]
+}
