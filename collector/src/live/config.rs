@@ -144,14 +144,22 @@ impl Needs<'_> {
     /// A bound for one CPU, where the user's rate can outrun the usual table.
     fn new_keys_per_second(&self, event: &PlannedEvent) -> u64 {
         const FAULTS: u64 = 2_000_000;
+        // A storm of the shortest processes faults in about this many instructions.
+        const INSTRUCTIONS: u64 = 80_000;
         // Faster than this, the kernel throttles.
         const INTERRUPTS: u64 = 100_000;
         let faults = event.source.kind == SourceKind::PageFaults;
+        let only_code = !self.key_fields.intersects(FieldSet::of(&[
+            Field::Addr,
+            Field::PhysAddr,
+            Field::Stack,
+        ]));
         match event.source.rate {
             Some(Rate::Frequency(frequency)) => frequency,
             _ if !event.rate_is_chosen => 0,
             // With no latency and no address there are only as many keys as tasks.
             _ if faults && !self.key_fields.intersects(Layout::ADDRESSES) => 0,
+            Some(Rate::Period(period)) if faults && only_code => INSTRUCTIONS.min(FAULTS / period),
             Some(Rate::Period(period)) if faults => FAULTS / period,
             _ => INTERRUPTS,
         }
