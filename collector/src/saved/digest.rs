@@ -10,7 +10,8 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::{Result, ensure};
 
-use super::{Detail, Reader, frame};
+use super::directory::frame;
+use super::{Detail, Reader};
 use crate::summary::Summary;
 
 const MAGIC: [u8; 4] = 0x184d_2a5c_u32.to_le_bytes();

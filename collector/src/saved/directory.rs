@@ -90,9 +90,9 @@ impl Directory {
         })
     }
 
-    /// Saves one [`frame`]. After an error the files are as they were, and it can be tried again.
-    pub fn append(&mut self, frame: &[u8]) -> Result<()> {
-        let outcome = self.try_append(frame);
+    /// Saves one interval. After an error the files are as they were, and it can be tried again.
+    pub fn append(&mut self, summary: &Summary) -> Result<()> {
+        let outcome = self.try_append(&frame(summary)?);
         outcome.with_context(|| format!("cannot save in {}", self.files.directory().display()))
     }
 

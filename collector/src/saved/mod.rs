@@ -7,9 +7,11 @@ mod merge;
 mod parse;
 mod read;
 mod retention;
+#[cfg(test)]
+mod tests;
 mod time;
 
-pub use directory::{Directory, Policy, frame};
+pub use directory::{Directory, Policy};
 pub use documents::recognises;
 pub use merge::Merger;
 pub use read::{Detail, Reader};

@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::sync::mpsc;
 use std::thread;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
 
 use super::documents::{Document, Documents};
@@ -106,8 +106,15 @@ fn may_be_selected(document: &Document, range: TimeRange) -> bool {
 
 fn parse_document(document: &Document, range: TimeRange, parsed: &mut Vec<Parsed>) -> Result<()> {
     let line = document.first_line;
-    for json in serde_json::Deserializer::from_slice(&document.text).into_iter::<SummaryJson<'_>>()
-    {
+    let text = match str::from_utf8(&document.text) {
+        Ok(text) => text,
+        // Cut in the middle of a character.
+        Err(error) if error.error_len().is_none() => {
+            str::from_utf8(&document.text[..error.valid_up_to()])?
+        }
+        Err(_) => bail!("line {line}: this summary is not UTF-8 text; save the file as UTF-8"),
+    };
+    for json in serde_json::Deserializer::from_str(text).into_iter::<SummaryJson<'_>>() {
         match json {
             Ok(json) => {
                 let summary = Summary::try_from(json).with_context(|| format!("line {line}"))?;
@@ -138,6 +145,11 @@ fn explain(document: &Document, error: &serde_json::Error) -> anyhow::Error {
         Ok(Version {
             format: Some(format),
         }) if format != json::FORMAT => json::unknown_format(format),
+        _ if meets_fraction(document, error) => anyhow!(
+            "column {}: a whole number has been rounded to floating point, as jq before 1.7 does \
+             to large ones; use the original file",
+            error.column()
+        ),
         _ => {
             // serde_json counts lines from the start of the document.
             let message = error.to_string();
@@ -149,4 +161,14 @@ fn explain(document: &Document, error: &serde_json::Error) -> anyhow::Error {
         }
     };
     cause.context(format!("line {line}"))
+}
+
+/// serde_json reads a 128-bit number up to its first non-digit, and then complains of syntax.
+fn meets_fraction(document: &Document, error: &serde_json::Error) -> bool {
+    let mut lines = document.text.split(|&byte| byte == b'\n');
+    let line = lines
+        .nth(error.line().saturating_sub(1))
+        .unwrap_or_default();
+    let around = line.get(error.column().saturating_sub(2)..);
+    matches!(around, Some([b'0'..=b'9', b'.' | b'e' | b'E', ..]))
 }

@@ -1,0 +1,168 @@
+//! The rows of a summary in JSON. Each is converted as it passes, so none is held twice.
+
+use anyhow::Result;
+use memlens_common::Part;
+use memlens_common::latency::{BUCKETS, bucket_of, bucket_range};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::at_most;
+use super::key::{KeyJson, ReadKey};
+use crate::summary::{Bucket, Key, Latency, Row, Stats, Summary};
+
+const MAX_ROWS: usize = 2_000_000;
+
+pub enum RowsJson<'a> {
+    Of(&'a Summary),
+    Read(Vec<ReadRow>),
+}
+
+#[derive(Deserialize)]
+#[serde(from = "RowJson<ReadKey>")]
+pub struct ReadRow {
+    key: ReadKey,
+    stats: Stats,
+}
+
+impl RowsJson<'_> {
+    pub fn into_rows(self, by: &[Key]) -> Result<Vec<Row>> {
+        match self {
+            Self::Of(summary) => Ok(summary.rows.clone()),
+            Self::Read(rows) => (rows.into_iter())
+                .map(|ReadRow { key, stats }| {
+                    Ok(Row {
+                        key: key.in_order(by)?,
+                        stats,
+                    })
+                })
+                .collect(),
+        }
+    }
+}
+
+impl Serialize for RowsJson<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Of(summary) => {
+                serializer.collect_seq(summary.rows.iter().map(|row| row_json(summary, row)))
+            }
+            Self::Read(_) => Err(serde::ser::Error::custom(
+                "only a summary's rows are written",
+            )),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for RowsJson<'_> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        at_most::<MAX_ROWS, _, _>(deserializer).map(Self::Read)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct RowJson<K> {
+    key: K,
+    samples: u64,
+    events: u64,
+    squared_periods: u128,
+    weight: Option<LatencyJson>,
+    ins_lat: Option<LatencyJson>,
+    retire_lat: Option<LatencyJson>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    issue_lat: Option<LatencyJson>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    translation_lat: Option<LatencyJson>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct LatencyJson {
+    count: u64,
+    sum: u64,
+    events: u64,
+    weighted_sum: u128,
+    min: u32,
+    max: u32,
+    #[serde(skip_deserializing)]
+    mean: f64,
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    p50: Option<f64>,
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    p90: Option<f64>,
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    p99: Option<f64>,
+    /// Each is its least latency, its samples and its events.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "at_most::<{ BUCKETS as usize }, _, _>")]
+    buckets: Vec<(u32, u64, u64)>,
+}
+
+fn row_json<'a>(summary: &'a Summary, row: &'a Row) -> RowJson<KeyJson<'a>> {
+    let displayed = row.stats.displayed(summary.unweighted);
+    let [weight, ins_lat, retire_lat, issue_lat, translation_lat] = Part::ALL.map(|part| {
+        let latency = row.stats.latency(part)?;
+        let chosen = part == summary.latency;
+        let percentile = |fraction| displayed.percentile(part, fraction).filter(|_| chosen);
+        let buckets = row.stats.buckets.iter().filter(|_| chosen);
+        Some(LatencyJson {
+            count: latency.count,
+            sum: latency.sum,
+            events: latency.events,
+            weighted_sum: latency.weighted_sum,
+            min: latency.min,
+            max: latency.max,
+            mean: displayed.latency(part)?.mean(),
+            p50: percentile(0.5),
+            p90: percentile(0.9),
+            p99: percentile(0.99),
+            buckets: (buckets.map(|it| (bucket_range(it.index).0, it.count, it.events))).collect(),
+        })
+    });
+    RowJson {
+        key: KeyJson(&summary.by, &row.key),
+        samples: row.stats.samples,
+        events: row.stats.events,
+        squared_periods: row.stats.squared_periods,
+        weight,
+        ins_lat,
+        retire_lat,
+        issue_lat,
+        translation_lat,
+    }
+}
+
+impl From<RowJson<ReadKey>> for ReadRow {
+    fn from(row: RowJson<ReadKey>) -> Self {
+        let mut stats = Stats::new(row.samples, row.events, row.squared_periods);
+        let parts = [
+            row.weight,
+            row.ins_lat,
+            row.retire_lat,
+            row.issue_lat,
+            row.translation_lat,
+        ];
+        for (part, json) in Part::ALL.into_iter().zip(parts) {
+            let Some(json) = json else { continue };
+            let latency = Latency {
+                count: json.count,
+                sum: json.sum,
+                events: json.events,
+                weighted_sum: json.weighted_sum,
+                min: json.min,
+                max: json.max,
+            };
+            stats.add_latency(part, &latency);
+            stats.buckets.reserve_exact(json.buckets.len());
+            for (low, count, events) in json.buckets {
+                let index = bucket_of(low).min(BUCKETS - 1);
+                stats.add_bucket(Bucket {
+                    index,
+                    count,
+                    events,
+                });
+            }
+        }
+        Self {
+            key: row.key,
+            stats,
+        }
+    }
+}
