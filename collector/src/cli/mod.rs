@@ -4,6 +4,7 @@ mod filtering;
 mod grouping;
 mod output;
 mod sampling;
+mod service;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -18,6 +19,7 @@ pub use filtering::FilterOptions;
 pub use grouping::GroupingOptions;
 pub use output::OutputOptions;
 pub use sampling::{SamplingOptions, TaskOptions};
+pub use service::ServiceOptions;
 
 /// Shows where memory time goes: which cache or memory served each sampled access, how long it
 /// took, and for which cgroup, code and data.

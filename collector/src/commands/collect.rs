@@ -4,11 +4,15 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::child::Ending;
-use crate::cli::{LiveOptions, OutputOptions, parse_duration};
-use crate::live::{Collector, Settings};
+use crate::cli::{LiveOptions, OutputOptions, ServiceOptions, parse_duration};
+use crate::live::Settings;
+use crate::metrics::Metrics;
+use crate::output::Format;
+use crate::service::{Sinks, Supervisor};
+use crate::summary::Key;
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 const FOREVER: Duration = Duration::from_hours(24 * 365 * 1000);
@@ -28,45 +32,92 @@ pub struct Collect {
     live: LiveOptions,
     #[command(flatten)]
     output: OutputOptions,
+    #[command(flatten)]
+    service: ServiceOptions,
 }
 
 impl Collect {
-    pub fn run(self) -> Result<ExitCode> {
-        let mut output = self.output.open(&self.live.grouping)?;
+    pub fn run(mut self) -> Result<ExitCode> {
+        let is_textfile = self.output.format() == Format::Prometheus && self.interval.is_some();
+        let is_service = self.service.has_outputs() || is_textfile;
+        let interval = self.interval.or(is_service.then_some(DEFAULT_DURATION));
+        let mut sinks = self.open_sinks(is_service, interval)?;
         let mut ending = Ending::watch()?;
-        let mut collector = Collector::start(Settings {
+        let mut view = self.output.view(&self.live.grouping);
+        view.overview &= !is_service;
+        let settings = Settings {
             options: &self.live,
-            view: self.output.view(&self.live.grouping),
-            may_fall_back: true,
+            view,
+            may_fall_back: !is_service || self.service.fall_back,
             launches_command: !self.command.is_empty(),
-        })?;
-        collector.take_notices().iter().for_each(crate::notice);
+        };
+        // Events that follow particular processes could not be opened again for the same ones.
+        let persists = is_service && self.command.is_empty() && self.live.tasks.pid.is_empty();
+        let runtime_dir = persists.then_some(self.service.runtime.runtime_dir.as_path());
+        let mut supervisor = Supervisor::start(settings, runtime_dir)?;
+        let open_ended = interval.is_some() || !self.command.is_empty();
+        let interval = interval.unwrap_or(FOREVER);
+        sinks.serve(&self.service, interval, supervisor.down())?;
         if let Some((program, arguments)) = self.command.split_first() {
             ending.launch(program, arguments)?;
         }
 
         let began = Instant::now();
-        let open_ended = self.interval.is_some() || !self.command.is_empty();
         let usual = if open_ended {
             FOREVER
         } else {
             DEFAULT_DURATION
         };
         let end = began + self.duration.unwrap_or(usual);
-        let interval = self.interval.unwrap_or(FOREVER);
         let mut due = began + interval;
-        loop {
-            let woken = collector.collect_until(due.min(end), &[ending.fd()])?;
-            if ending.has_come() || (!woken && due >= end) {
-                break;
+        let ran_its_time = loop {
+            let is_due = supervisor.collect_until(due.min(end), ending.fd())?;
+            if ending.has_come() || (is_due && due >= end) {
+                break is_due;
             }
-            if !woken {
-                output.write(&collector.summary()?)?;
+            sinks.show_state(supervisor.down());
+            if is_due {
+                sinks.write(supervisor.summary()?)?;
                 // After a stall, intervals that are already over are not made up for.
                 due = (due + interval).max(Instant::now());
             }
-        }
-        output.write(&collector.finish()?)?;
+        };
+        let in_vain = ran_its_time && !supervisor.has_sampled();
+        let reason = supervisor.down().unwrap_or_default().to_owned();
+        sinks.write(supervisor.finish()?)?;
+        sinks.finish()?;
+        ensure!(!in_vain, "nothing was sampled: {reason}");
         ending.status()
+    }
+
+    /// Also refuses what is wrong on any host, which a service would otherwise retry for ever.
+    fn open_sinks(&mut self, is_service: bool, interval: Option<Duration>) -> Result<Sinks> {
+        let mut sinks = Sinks::new(is_service);
+        if is_service {
+            self.live.filtering.filter(None)?;
+            self.live.filtering.selection(None)?;
+        }
+        let is_asked_for = self.output.format.is_some() || self.output.output.is_some();
+        if is_asked_for || !self.service.has_outputs() {
+            ensure!(
+                self.output.format() != Format::Pprof || interval.is_none(),
+                "a pprof profile holds one summary. Save intervals with --output-dir, and make \
+                 the profile from them with `memlens report`"
+            );
+            let mut output = self.output.open(&self.live.grouping)?;
+            output.metrics = Metrics::new(self.service.limits, true);
+            sinks.add_output(output)?;
+        }
+        sinks.add_directory(&self.service, self.output.view(&self.live.grouping).top)?;
+
+        // Metrics need the data source, whatever else the user groups by.
+        let by = &mut self.live.grouping.by;
+        let is_prometheus = self.output.format() == Format::Prometheus;
+        let has_metrics = self.service.listen.is_some() || is_prometheus;
+        if has_metrics && !by.is_empty() && !by.contains(&Key::DataSrc) {
+            sinks.written_keys = (!is_prometheus).then(|| by.clone());
+            by.push(Key::DataSrc);
+        }
+        Ok(sinks)
     }
 }

@@ -83,6 +83,11 @@ impl Collector {
         &self.sources
     }
 
+    /// Why page faults stand in for memory accesses, if they do.
+    pub fn no_memory_pmu(&self) -> Option<&str> {
+        self.no_memory_pmu.as_deref()
+    }
+
     /// What the user should be told once, about how the collection departs from the request.
     pub fn take_notices(&mut self) -> Vec<String> {
         std::mem::take(&mut self.notices)

@@ -87,10 +87,7 @@ impl Collector {
             .unwrap_or_else(|| options.grouping.latency(&plan.sources));
         let aggregator = Aggregator::new(&keys, latency, options.grouping.max_rows)
             .with_contention(options.grouping.contention);
-        let host_name = rustix::system::uname()
-            .nodename()
-            .to_string_lossy()
-            .into_owned();
+        let host_name = crate::service::host_name();
         let cpus = host.topology.possible()?.iter().max().unwrap_or(0) + 1;
         let needs = Needs {
             settings,

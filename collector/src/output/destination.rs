@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Seek, SeekFrom, Write};
-use std::os::unix::fs::{PermissionsExt, fchown};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -91,8 +91,6 @@ impl Destination {
 fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
     let directory = path.parent().unwrap_or(path);
     let temporary = NamedTempFile::with_prefix_in(".memlens-", directory)?;
-    if let Some(invoker) = Invoker::behind_sudo() {
-        fchown(temporary.as_file(), Some(invoker.uid), Some(invoker.gid))?;
-    }
+    Invoker::give(temporary.as_file())?;
     Ok(temporary)
 }

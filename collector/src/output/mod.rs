@@ -86,6 +86,10 @@ impl Output {
         }
         let summary = top.as_ref().unwrap_or(summary);
         let is_first = self.is_first;
+        ensure!(
+            is_first || self.format != Format::Pprof,
+            "a pprof profile holds one summary; leave out --interval"
+        );
         // A write that fails may be tried again, and must not count twice.
         let mut metrics = self.metrics.clone();
         if self.format == Format::Prometheus {

@@ -16,6 +16,7 @@ use super::digest;
 use super::retention::Files;
 use crate::output;
 use crate::summary::Summary;
+use crate::sys::user::Invoker;
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Policy {
@@ -73,7 +74,10 @@ struct Current {
 impl Directory {
     pub fn open(path: &Path, host: &str, policy: Policy) -> Result<Self> {
         let check = || -> io::Result<()> {
-            DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+            if !path.is_dir() {
+                DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+                Invoker::give(&File::open(path)?)?;
+            }
             let needed = Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK;
             Ok(rustix::fs::accessat(
                 rustix::fs::CWD,
@@ -129,6 +133,7 @@ impl Directory {
         let path = self.files.path(SystemTime::now());
         let file = (File::options().write(true).create_new(true).mode(0o600)).open(&path)?;
         file.lock()?;
+        Invoker::give(&file)?;
         File::open(self.files.directory())?.sync_all()?;
         Ok(Current {
             path,

@@ -96,13 +96,13 @@ impl Spool {
             .wait_timeout_while(self.0.lock(), patience, is_busy);
         let (mut state, timeout) = waited.unwrap_or_else(PoisonError::into_inner);
         let unwritten = state.waiting.len() + usize::from(state.is_writing);
-        let error = match timeout.timed_out() {
-            true => Some(anyhow!("the output is stalled")),
-            false => state.error.take(),
+        let error = match state.error.take() {
+            _ if timeout.timed_out() => anyhow!("the output is stalled"),
+            Some(error) if state.has_stopped => return Err(error),
+            Some(error) => error,
+            None => return Ok(()),
         };
-        error.map_or(Ok(()), |it| {
-            Err(it.context(format!("{unwritten} summaries were not written")))
-        })
+        Err(error.context(format!("summaries were left unwritten ({unwritten})")))
     }
 }
 
@@ -227,6 +227,6 @@ mod tests {
         let spool = Spool::start(OnFailure::Retry, |_| bail!("no space")).unwrap();
         spool.push(example(0, []).into()).unwrap();
         let error = format!("{:#}", spool.finish(FOREVER).unwrap_err());
-        assert_eq!(error, "1 summaries were not written: no space");
+        assert_eq!(error, "summaries were left unwritten (1): no space");
     }
 }

@@ -19,6 +19,12 @@ impl Invoker {
         (rustix::process::geteuid().is_root() && uid != 0).then_some(Self { uid, gid })
     }
 
+    /// Makes a new file the property of the user behind sudo, if there is one.
+    pub fn give(file: &std::fs::File) -> std::io::Result<()> {
+        let give = |it: Self| std::os::unix::fs::fchown(file, Some(it.uid), Some(it.gid));
+        Self::behind_sudo().map_or(Ok(()), give)
+    }
+
     /// Makes `command` run with this user's ids, groups and home.
     pub fn own(self, command: &mut Command) {
         let mut groups = vec![self.gid];
