@@ -5,6 +5,8 @@ pub mod cli;
 pub mod code;
 pub mod commands;
 pub mod contention;
+pub mod diff;
+pub mod doctor;
 pub mod filter;
 pub mod hardware;
 pub mod input;
@@ -17,6 +19,7 @@ pub mod service;
 pub mod spe;
 pub mod summary;
 pub mod sys;
+pub mod top;
 pub mod view;
 
 use std::fmt::Display;

@@ -13,7 +13,7 @@ use anyhow::Result;
 
 use crate::commands::generate::Generate;
 use crate::commands::pause::{Pause, Resume};
-use crate::commands::{collect::Collect, decode::Decode};
+use crate::commands::{collect::Collect, decode::Decode, diff::Diff, doctor::Doctor, top::Top};
 
 pub use filtering::FilterOptions;
 pub use grouping::GroupingOptions;
@@ -37,7 +37,10 @@ pub struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Verb {
+    Top(Box<Top>),
     Report(Box<crate::commands::report::Report>),
+    Diff(Box<Diff>),
+    Doctor(Doctor),
     Decode(Decode),
     Pause(Pause),
     Resume(Resume),
@@ -64,6 +67,9 @@ impl Cli {
         match self.verb {
             None => self.collect.run(),
             Some(Verb::Report(report)) => report.run(),
+            Some(Verb::Top(top)) => top.run(),
+            Some(Verb::Diff(diff)) => diff.run(),
+            Some(Verb::Doctor(doctor)) => doctor.run(),
             Some(Verb::Decode(decode)) => decode.run(),
             Some(Verb::Pause(pause)) => pause.run(),
             Some(Verb::Resume(resume)) => resume.run(),

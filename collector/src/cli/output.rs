@@ -36,6 +36,20 @@ impl OutputOptions {
         }
     }
 
+    pub fn refuse_to_overwrite(&self, inputs: &[PathBuf]) -> Result<()> {
+        let identity = |path: &PathBuf| {
+            let status = rustix::fs::stat(path).ok()?;
+            Some((status.st_dev, status.st_ino))
+        };
+        let output = self.output.as_ref().filter(|it| it.is_file());
+        let output = output.and_then(identity);
+        anyhow::ensure!(
+            output.is_none() || inputs.iter().all(|file| identity(file) != output),
+            "--output names one of the inputs, which would be lost; choose another file"
+        );
+        Ok(())
+    }
+
     pub fn open(&self, grouping: &GroupingOptions) -> Result<Output> {
         Output::new(self.format(), self.view(grouping), self.output.as_deref())
     }

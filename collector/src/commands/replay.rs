@@ -77,7 +77,9 @@ impl Replay {
         let began = cpu_time()?;
         let summary = replayer.summary()?;
         draining += cpu_time()? - began;
-        self.output.open(&self.live.grouping)?.write(&summary)?;
+        let mut output = self.output.open(&self.live.grouping)?;
+        output.write(&summary)?;
+        output.finish()?;
         if self.time {
             let each = |time: Duration| time.as_nanos() as f64 / count as f64;
             eprintln!(

@@ -8,7 +8,8 @@ use anyhow::Result;
 
 use crate::cli::{FilterOptions, GroupingOptions, OutputOptions, TaskOptions, parse_duration};
 use crate::input::{Inputs, Query};
-use crate::saved::TimeRange;
+use crate::output::Format;
+use crate::saved::{Detail, TimeRange};
 
 /// Summarize perf.data recordings or saved summaries, merged
 #[derive(clap::Args)]
@@ -39,31 +40,25 @@ impl Report {
             interval: self.interval,
             ..Query::new(&self.grouping, &self.filtering, &self.tasks, view)?
         };
-        self.refuse_to_overwrite_input()?;
+        self.output.refuse_to_overwrite(&self.files)?;
         let mut output = self.output.open(&self.grouping)?;
         let mut inputs = Inputs::new(&query);
-        match self.interval {
-            Some(length) => inputs.intervals(&self.files, length, &mut |it| output.write(&it))?,
-            None => output.write(&inputs.merged(&self.files)?)?,
+        if let Some(length) = self.interval {
+            inputs.intervals(&self.files, length, &mut |it| output.write(&it))?;
+        } else {
+            let summary = match self.output.format() {
+                Format::Html => {
+                    let timeline = &mut output.page.timeline;
+                    inputs.merged_with(&self.files, Detail::Intervals, |it| timeline.add(it))?
+                }
+                _ => inputs.merged(&self.files)?,
+            };
+            if inputs.has_recordings {
+                output.origin.recordings = self.files;
+            }
+            output.write(&summary)?;
         }
+        output.finish()?;
         Ok(ExitCode::SUCCESS)
-    }
-
-    fn refuse_to_overwrite_input(&self) -> Result<()> {
-        let identity = |path: &PathBuf| {
-            let status = rustix::fs::stat(path).ok()?;
-            Some((status.st_dev, status.st_ino))
-        };
-        let output = self
-            .output
-            .output
-            .as_ref()
-            .filter(|it| it.is_file())
-            .and_then(identity);
-        anyhow::ensure!(
-            output.is_none() || self.files.iter().all(|file| identity(file) != output),
-            "--output names one of the inputs, which would be lost; choose another file"
-        );
-        Ok(())
     }
 }

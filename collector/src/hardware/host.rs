@@ -43,6 +43,10 @@ impl Host {
         )
     }
 
+    pub fn has(&self, path: &str) -> bool {
+        self.root.join(path).exists()
+    }
+
     /// A number under /proc/sys/kernel.
     pub fn sysctl(&self, name: &str) -> Option<i64> {
         self.read(&format!("proc/sys/kernel/{name}"))?.parse().ok()

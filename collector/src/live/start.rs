@@ -17,7 +17,7 @@ use crate::cgroup::Cgroups;
 use crate::cli::LiveOptions;
 use crate::code::Code;
 use crate::hardware::{Host, Plan, Wishes};
-use crate::summary::{Aggregator, Key, Names};
+use crate::summary::{Aggregator, Key, Names, Source};
 use crate::view::View;
 
 #[derive(Clone, Copy)]
@@ -77,7 +77,11 @@ impl Collector {
         filter.check_cgroups(cgroups.iter().map(|(_, cgroup)| cgroup))?;
         selection.check(cgroups.iter().map(|(_, cgroup)| cgroup))?;
         let mut scope = [options.filtering.describe(), options.tasks.describe()].concat();
-        scope.extend(settings.launches_command.then(|| "the command".to_owned()));
+        scope.extend(
+            settings
+                .launches_command
+                .then(|| Source::COMMAND.to_owned()),
+        );
         for source in &mut plan.sources {
             source.filter = filter.text().map(str::to_owned);
             source.scope = (!scope.is_empty()).then(|| scope.join(", "));

@@ -68,7 +68,7 @@ fn write_cell(field: &mut String, cell: &Cell) -> std::fmt::Result {
         }
         Cell::Key(value) => write!(field, "{value}"),
         Cell::Count(count) => write!(field, "{count}"),
-        Cell::Share(share) => write!(field, "{share:.6}"),
+        Cell::Share(share) | Cell::Change(share) => write!(field, "{share:.6}"),
         Cell::Cycles(number) | Cell::Rate(number) => write!(field, "{number:.2}"),
     }
 }

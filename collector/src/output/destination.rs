@@ -55,6 +55,13 @@ impl Destination {
         }
     }
 
+    /// Makes the next write replace a file's contents.
+    pub fn start_again(&mut self) {
+        if let Self::File { file, .. } = self {
+            *file = None;
+        }
+    }
+
     /// Adds all that `write` gives, or to a file nothing of it.
     pub fn append(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let (path, file, is_public) = match self {

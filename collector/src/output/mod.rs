@@ -4,6 +4,8 @@ mod csv;
 mod destination;
 mod folded;
 mod frames;
+mod html;
+mod page;
 mod pprof;
 pub mod text;
 
@@ -15,8 +17,9 @@ use anyhow::{Result, ensure};
 use crate::metrics::{Limits, Metrics};
 use crate::summary::Summary;
 use crate::summary::json::SummaryJson;
-use crate::view::{self, Report, View};
-use destination::Destination;
+use crate::view::{self, Document, Origin, Report, View};
+pub use destination::Destination;
+use page::Page;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -27,6 +30,7 @@ pub enum Format {
     Prometheus,
     Pprof,
     Folded,
+    Html,
 }
 
 impl Format {
@@ -39,13 +43,14 @@ impl Format {
             "pprof" | "pb" => Some(Self::Pprof),
             "gz" => Self::from_extension(&path.with_extension("")).filter(|&it| it == Self::Pprof),
             "folded" => Some(Self::Folded),
+            "html" | "htm" => Some(Self::Html),
             _ => None,
         }
     }
 
     /// Whether it shows a [`Report`], with its notes, and not every row.
     pub fn is_for_people(self) -> bool {
-        self == Self::Table
+        matches!(self, Self::Table | Self::Html)
     }
 }
 
@@ -57,6 +62,8 @@ pub struct Output {
     is_first: bool,
     /// Prometheus counters run on from one interval to the next.
     pub metrics: Metrics,
+    pub page: Page,
+    pub origin: Origin,
 }
 
 impl Output {
@@ -73,10 +80,47 @@ impl Output {
             destination,
             is_first: true,
             metrics: Metrics::new(Limits::default(), false),
+            page: Page::default(),
+            origin: Origin::default(),
         })
     }
 
     pub fn write(&mut self, summary: &Summary) -> Result<()> {
+        if self.format != Format::Html {
+            return self.emit(summary);
+        }
+        // A file is replaced at each interval. A stream takes one page, at the end.
+        let page = self.page.with(summary)?;
+        let earlier = std::mem::replace(&mut self.page, page);
+        match self.is_file() {
+            true => self.emit_page().inspect_err(|_| self.page = earlier),
+            false => Ok(()),
+        }
+    }
+
+    /// Writes what had to wait for the last summary.
+    pub fn finish(mut self) -> Result<()> {
+        match self.waits_for_the_end() {
+            true => self.emit_page(),
+            false => Ok(()),
+        }
+    }
+
+    pub fn waits_for_the_end(&self) -> bool {
+        self.format == Format::Html && !self.is_file()
+    }
+
+    fn emit_page(&mut self) -> Result<()> {
+        let Some(total) = self.page.total.take() else {
+            return Ok(());
+        };
+        self.destination.start_again();
+        let written = self.emit(&total);
+        self.page.total = Some(total);
+        written
+    }
+
+    fn emit(&mut self, summary: &Summary) -> Result<()> {
         let mut top = None;
         if !self.format.is_for_people() {
             view::notes(summary).iter().for_each(crate::notice);
@@ -101,7 +145,18 @@ impl Output {
             match self.format {
                 Format::Table => {
                     out.write_all(if is_first { b"" } else { b"\n" })?;
-                    text::write(&mut out, &Report::new(summary, self.view))?;
+                    let mut report = Report::new(summary, self.view);
+                    if self.view.overview {
+                        report.findings = view::findings::about(summary, &self.origin);
+                    }
+                    text::write(&mut out, &report)?;
+                }
+                Format::Html => {
+                    let (origin, timeline) = (&self.origin, &self.page.timeline);
+                    html::write(
+                        &mut out,
+                        &Document::new(summary, self.view, origin, timeline),
+                    )?;
                 }
                 Format::Json => write_json(&mut out, summary)?,
                 Format::Csv => csv::write(&mut out, summary, is_first)?,

@@ -39,7 +39,14 @@ pub fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
     if !report.notes.is_empty() {
         writeln!(out)?;
     }
-    (report.notes.iter()).try_for_each(|note| writeln!(out, "{}", printable(note)))
+    (report.notes.iter()).try_for_each(|note| writeln!(out, "{}", printable(note)))?;
+    for finding in &report.findings {
+        writeln!(out, "\n{}", printable(&finding.sentence))?;
+        if let Some(command) = &finding.next {
+            writeln!(out, "  Next: {}", printable(command))?;
+        }
+    }
+    Ok(())
 }
 
 /// Numbers come first, so that long names neither push them off the screen nor need cutting.

@@ -20,6 +20,8 @@ const PATIENCE: Duration = Duration::from_secs(20);
 #[derive(Default)]
 pub struct Sinks {
     spools: Vec<Spool>,
+    /// An output that writes nothing before the end, and so needs no spool.
+    deferred: Option<Output>,
     served: Option<(Metrics, Endpoint)>,
     /// The keys to write, where more were collected for the sake of the metrics.
     pub written_keys: Option<Vec<Key>>,
@@ -35,6 +37,10 @@ impl Sinks {
     }
 
     pub fn add_output(&mut self, mut output: Output) -> Result<()> {
+        if output.waits_for_the_end() {
+            self.deferred = Some(output);
+            return Ok(());
+        }
         let on_failure = match self.is_service && output.is_file() {
             true => OnFailure::Retry,
             false => OnFailure::Stop,
@@ -96,9 +102,12 @@ impl Sinks {
         if let Some(keys) = self
             .written_keys
             .as_ref()
-            .filter(|_| !self.spools.is_empty())
+            .filter(|_| !self.spools.is_empty() || self.deferred.is_some())
         {
             summary = summary.regroup(keys)?;
+        }
+        if let Some(output) = &mut self.deferred {
+            output.write(&summary)?;
         }
         let summary = Arc::new(summary);
         (self.spools.iter()).try_for_each(|spool| spool.push(summary.clone()))
@@ -106,6 +115,7 @@ impl Sinks {
 
     /// Waits until everything is written.
     pub fn finish(self) -> Result<()> {
+        let deferred = self.deferred.map_or(Ok(()), Output::finish);
         // Otherwise the reader may be a person with a pager.
         let patience = if self.is_service {
             PATIENCE
@@ -113,6 +123,9 @@ impl Sinks {
             Duration::MAX
         };
         let outcomes = self.spools.into_iter().map(|spool| spool.finish(patience));
-        Vec::from_iter(outcomes).into_iter().collect()
+        Vec::from_iter(outcomes)
+            .into_iter()
+            .chain([deferred])
+            .collect()
     }
 }

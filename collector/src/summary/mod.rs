@@ -5,6 +5,8 @@ mod counters;
 pub mod data_src_text;
 #[cfg(test)]
 mod example;
+#[cfg(test)]
+pub mod fixture;
 pub mod json;
 mod key;
 mod names;

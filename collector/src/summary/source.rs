@@ -79,6 +79,9 @@ pub struct Source {
 }
 
 impl Source {
+    /// The scope of a run of `-- COMMAND` ends in this.
+    pub const COMMAND: &str = "the command";
+
     pub fn reports(&self, facet: Facet) -> bool {
         self.reports.contains(&facet)
     }

@@ -6,7 +6,7 @@ use super::{Cell, Column, Section, Table};
 use crate::contention::{Contention, Counts, Line, Offset, Site, Thread};
 use crate::summary::{Summary, Value};
 
-const DEFAULT_LINES: usize = 10;
+pub(super) const DEFAULT_LINES: usize = 10;
 const DEFAULT_DETAILED_LINES: usize = 3;
 const SITES_SHOWN: usize = 3;
 

@@ -111,7 +111,7 @@ impl Measure {
 }
 
 impl Statistic {
-    fn name(self) -> String {
+    pub fn name(self) -> String {
         match self {
             Self::Count => "count".into(),
             Self::Sum => "sum".into(),

@@ -1,17 +1,27 @@
 //! The table model: a summary made ready to show. Writers lay it out and compute nothing.
 
+pub mod charts;
 mod contention;
+mod document;
+pub mod findings;
+mod line_map;
 mod measure;
 mod notes;
 mod overview;
 mod table;
+mod timeline;
 
 use crate::summary::{Key, Source, SourceKind, Summary};
 
+pub use charts::{Charts, LevelBar};
+pub use document::{Document, Pictures};
+pub use findings::{Finding, Origin};
+pub use line_map::LineMap;
 pub use measure::{Measure, Statistic};
 pub use notes::about as notes;
 pub use overview::Symptom;
 pub use table::{Cell, Column, Table, abbreviate};
+pub use timeline::{HeatMap, Timeline};
 
 /// What the user asked to see.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,6 +57,8 @@ pub struct Report {
     pub sections: Vec<Section>,
     /// Sentences on what limits the numbers.
     pub notes: Vec<String>,
+    /// What stands out, for whoever knows where the samples came from to fill in.
+    pub findings: Vec<Finding>,
 }
 
 impl Report {
@@ -85,6 +97,7 @@ impl Report {
             ),
             sections,
             notes: notes::about(summary),
+            findings: Vec::new(),
         }
     }
 }

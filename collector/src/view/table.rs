@@ -14,10 +14,23 @@ pub enum Cell {
     Share(f64),
     /// Per second.
     Rate(f64),
+    /// After over before.
+    Change(f64),
     /// Not measured in these samples.
     Missing,
     /// This CPU cannot measure it.
     Unsupported,
+}
+
+impl Cell {
+    /// `None` for a key, and for what was not measured.
+    pub fn number(&self) -> Option<f64> {
+        match *self {
+            Self::Count(count) => Some(count as f64),
+            Self::Cycles(it) | Self::Share(it) | Self::Rate(it) | Self::Change(it) => Some(it),
+            Self::Key(_) | Self::Missing | Self::Unsupported => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -145,6 +158,13 @@ impl fmt::Display for Cell {
             Self::Cycles(cycles) => Self::Count(cycles.round() as u64).fmt(formatter),
             Self::Share(share) => write!(formatter, "{:.2}%", share * 100.0),
             Self::Rate(rate) => abbreviate(*rate).fmt(formatter),
+            Self::Change(ratio) => match *ratio {
+                f64::INFINITY => formatter.write_str("new"),
+                0.0 => formatter.write_str("-100%"),
+                ..0.1 => write!(formatter, "1/{}", Self::Cycles(ratio.recip())),
+                ..2.0 => write!(formatter, "{:+.0}%", (ratio - 1.0) * 100.0),
+                _ => write!(formatter, "{}x", Self::Cycles(*ratio)),
+            },
             Self::Missing => formatter.write_str("-"),
             Self::Unsupported => formatter.write_str("unsupported"),
         }

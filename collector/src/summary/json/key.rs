@@ -15,15 +15,13 @@ pub struct KeyJson<'a>(pub &'a [Key], pub &'a [Value]);
 impl Serialize for KeyJson<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let names = self.0.iter().map(|key| key.name());
-        serializer.collect_map(names.zip(self.1.iter().map(ValueJson)))
+        serializer.collect_map(names.zip(self.1))
     }
 }
 
-struct ValueJson<'a>(&'a Value);
-
-impl Serialize for ValueJson<'_> {
+impl Serialize for Value {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.0 {
+        match self {
             Value::Number(number) => serializer.serialize_u64(*number),
             Value::Unknown => serializer.serialize_none(),
             text => serializer.collect_str(text),

@@ -1,0 +1,199 @@
+//! `memlens diff`: what changed between two summaries, and whether it is more than noise.
+
+mod gate;
+mod groups;
+mod judge;
+mod names;
+mod noise;
+mod pairing;
+mod present;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+
+use anyhow::{Result, ensure};
+use memlens_common::Part;
+
+pub use self::gate::Gate;
+use self::gate::Subject;
+use self::groups::{Group, Kind, Line, contended_lines, join, says_something, symptoms};
+use self::judge::{Judge, Side, Verdict};
+pub use self::names::{by_name, names_of};
+use self::noise::Bar;
+use crate::summary::{Key, Source, Summary, Value};
+use crate::view::{Measure, Symptom};
+
+/// The groupings compared when the user names none, of those that both sides hold.
+pub const OVERVIEW: [&[Key]; 4] = [
+    &[Key::Level, Key::Locality],
+    &[Key::Cgroup],
+    &[Key::Process],
+    &[Key::Symbol],
+];
+
+pub struct Settings {
+    /// Empty for the overview.
+    pub by: Vec<Key>,
+    pub least_change: f64,
+    pub force: bool,
+    /// What the caller has to tell the reader.
+    pub notes: Vec<String>,
+}
+
+/// Both sides, grouped in each of the ways that are compared.
+pub struct Grouped<'a> {
+    whole: [&'a Summary; 2],
+    groupings: Vec<[Cow<'a, Summary>; 2]>,
+}
+
+pub struct Comparison<'a> {
+    sides: [&'a Summary; 2],
+    events: Vec<Event<'a>>,
+    notes: Vec<String>,
+    is_overview: bool,
+}
+
+struct Event<'a> {
+    source: &'a Source,
+    judge: Judge<'a>,
+    /// The first has one line, the event's total.
+    groups: Vec<Group<'a>>,
+}
+
+impl<'a> Grouped<'a> {
+    pub fn new(before: &'a Summary, after: &'a Summary, by: &[Key]) -> Result<Self> {
+        let group = |keys: &[Key]| -> Result<_> {
+            let one = |summary: &'a Summary| match summary.by == Key::complete(keys) {
+                true => Ok(Cow::Borrowed(summary)),
+                false => summary.regroup(keys).map(Cow::Owned),
+            };
+            let both = [one(before)?, one(after)?];
+            ensure!(
+                both[0].by == both[1].by,
+                "only one side holds the names that go with these keys; collect both alike"
+            );
+            Ok(both)
+        };
+        let groupings = match by {
+            [] => OVERVIEW.iter().filter_map(|it| group(it).ok()).collect(),
+            by => vec![group(by)?],
+        };
+        Ok(Self {
+            whole: [before, after],
+            groupings,
+        })
+    }
+}
+
+impl<'a> Comparison<'a> {
+    pub fn new(grouped: &'a Grouped, settings: Settings) -> Result<Self> {
+        let sides @ [before, after] = grouped.whole;
+        for (name, side) in [("BEFORE", before), ("AFTER", after)] {
+            ensure!(
+                !side.duration.is_zero(),
+                "{name} covers no time, so it has no rates. Record with timestamps (perf record -T)"
+            );
+        }
+        let is_overview = settings.by.is_empty();
+        let mut notes = settings.notes;
+        let mut events = Vec::new();
+        for sources in pairing::pair(before, after, settings.force, &mut notes)? {
+            let totals = [0, 1].map(|index| sides[index].total(&sources[index].event));
+            let mut groups = vec![Group {
+                kind: Kind::Total,
+                columns: Vec::new(),
+                lines: vec![Line::named(Value::text("all"), totals.clone())],
+            }];
+            let joined = grouped.groupings.iter().map(|it| join(it, sources));
+            groups.extend(joined.filter(|group| !is_overview || says_something(group)));
+            groups.push(symptoms(sides, sources));
+            // Lines are counted over all loads, so they go with the first event that has them.
+            if events.is_empty() && after.latency == Part::Weight {
+                groups.extend(contended_lines(sides));
+            }
+            let is_command = |it: &Source| {
+                it.scope
+                    .as_ref()
+                    .is_some_and(|it| it.ends_with(Source::COMMAND))
+            };
+            let [old, new] = totals;
+            let side = |summary, total| Side { summary, total };
+            let lines: usize = groups.iter().map(|group| group.lines.len()).sum();
+            let judge = Judge {
+                sides: [side(before, old), side(after, new)],
+                bar: Bar::for_comparisons(3 * lines * after.sources.len()),
+                least_change: settings.least_change,
+                whole_runs: sources.into_iter().all(is_command),
+            };
+            for line in groups.iter_mut().flat_map(|group| &mut group.lines) {
+                if line.verdict != Verdict::Unknown {
+                    line.verdict = judge.verdict(line.stats());
+                }
+            }
+            events.push(Event {
+                source: sources[1],
+                judge,
+                groups,
+            });
+        }
+        let mut comparison = Self {
+            sides,
+            events,
+            notes,
+            is_overview,
+        };
+        comparison.sort();
+        Ok(comparison)
+    }
+
+    /// Findings first, then by how far the rate moved.
+    fn sort(&mut self) {
+        for Event { judge, groups, .. } in &mut self.events {
+            let rate = judge.measures()[0];
+            for group in groups {
+                group.lines.sort_by_cached_key(|line| {
+                    let [old, new] = judge.cells(rate, line.stats()).map(|it| it.number());
+                    let moved = (new.unwrap_or(0.0) - old.unwrap_or(0.0)).abs();
+                    let is_finding = matches!(line.verdict, Verdict::Finding(_));
+                    // The bits of a positive float order as it does.
+                    std::cmp::Reverse((is_finding, moved.to_bits()))
+                });
+            }
+        }
+    }
+
+    /// A sentence for each line that trips `gate`. A gate that nothing could trip is an error,
+    /// since it would pass for ever.
+    pub fn failures(&self, gate: &Gate) -> Result<Vec<String>> {
+        let (mut failures, mut applies) = (Vec::new(), false);
+        for event in &self.events {
+            let judge = &event.judge;
+            let measure = gate.measure(judge.measures()[0], self.sides[1].latency);
+            let timed = measure == Measure::EventsPerSecond || judge.has_latency();
+            let sampled = judge.sides.iter().all(|side| side.total.samples > 0);
+            for group in event.groups.iter().filter(|_| timed && sampled) {
+                let gated = |line: &&Line| match (gate.subject, group.kind) {
+                    (Subject::Symptom(index), Kind::Symptoms) => {
+                        line.key[0].as_str() == Some(Symptom::ALL[index].name)
+                    }
+                    (Subject::Symptom(_), _) | (_, Kind::Symptoms) => false,
+                    (_, Kind::Total) => true,
+                    (_, Kind::Keys) => !self.is_overview && line.verdict != Verdict::Unknown,
+                };
+                for line in group.lines.iter().filter(gated) {
+                    applies = true;
+                    let shift = judge.shift(measure, line.stats());
+                    if gate.trips(&shift) {
+                        failures.push(event.sentence(group, line, measure));
+                    }
+                }
+            }
+        }
+        ensure!(
+            applies,
+            "--fail-if '{gate}' cannot be judged: no event has samples that measure it on both sides"
+        );
+        Ok(failures)
+    }
+}
