@@ -268,3 +268,90 @@ impl DataSrc {
         self.level().class_bit() | miss | self.locality().class_bit()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Level::{AnyCache, Cxl, L1, L2, L3, NotAvailable, Ram};
+    use super::Locality::{Own, Peer, RemoteNode, Unknown};
+    use super::*;
+
+    /// Each case is what a driver writes: legacy bits, level number, remote flag, hops and lock.
+    #[test]
+    fn normalises_what_each_driver_writes() {
+        use lvl::{HIT, LOCAL_RAM, MISS, NA, REMOTE_CACHE1, REMOTE_CACHE2, REMOTE_RAM1};
+        for (case, fields, level, locality) in [
+            (
+                "Ivy Bridge L1, old kernel",
+                [HIT | lvl::L1, 0, 0, 0, 0],
+                L1,
+                Own,
+            ),
+            (
+                "Ivy Bridge remote cache, old kernel",
+                [HIT | REMOTE_CACHE1, 0, 0, 0, 0],
+                AnyCache,
+                RemoteNode,
+            ),
+            (
+                "Haswell shared remote RAM",
+                [HIT | REMOTE_RAM1, 3, 1, 0, 0],
+                Ram,
+                RemoteNode,
+            ),
+            ("Skylake remote RAM", [HIT, 13, 1, 0, 0], Ram, RemoteNode),
+            (
+                "Intel unknown source",
+                [MISS | lvl::L3, 3, 0, 0, 0],
+                L3,
+                Unknown,
+            ),
+            (
+                "Zen 2 neighbour, 6.1",
+                [HIT | lvl::L3 | REMOTE_CACHE1, 0, 0, 0, 1],
+                AnyCache,
+                Peer,
+            ),
+            (
+                "Zen 4 near CCX",
+                [HIT | REMOTE_CACHE1, 11, 1, 1, 1],
+                AnyCache,
+                Peer,
+            ),
+            (
+                "Zen 4 far CCX",
+                [HIT | REMOTE_CACHE2, 11, 1, 2, 1],
+                AnyCache,
+                RemoteNode,
+            ),
+            ("Zen 4 CXL", [0, 9, 0, 0, 1], Cxl, Own),
+            ("IBS store", [NA, 15, 0, 0, 1], NotAvailable, Unknown),
+            (
+                "POWER another core's L2",
+                [HIT | lvl::L2, 2, 1, 1, 0],
+                L2,
+                Peer,
+            ),
+            ("POWER9 local RAM", [HIT | LOCAL_RAM, 0, 0, 0, 0], Ram, Own),
+            (
+                "SPE other chip",
+                [NA, 15, 1, 0, 0],
+                NotAvailable,
+                RemoteNode,
+            ),
+        ] {
+            let places = [
+                lvl::BITS,
+                lvl_num::BITS,
+                remote::BITS,
+                hops::BITS,
+                lock::BITS,
+            ];
+            let source = DataSrc(places.iter().zip(fields).map(|(at, it)| at.place(it)).sum());
+            assert_eq!(
+                (source.level(), source.locality()),
+                (level, locality),
+                "{case}"
+            );
+        }
+    }
+}

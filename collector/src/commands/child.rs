@@ -10,17 +10,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::{flag, low_level::pipe};
 
-use crate::sys::user::Invoker;
+use crate::sys::user::{Invoker, limit_descriptors};
 
 /// Says when a collection is over.
 pub struct Ending {
     wake: UnixStream,
     signalled: Arc<AtomicBool>,
     child: Option<Child>,
+    /// As it was before memlens raised it for itself.
+    descriptor_limit: Rlimit,
 }
 
 impl Ending {
@@ -40,12 +42,14 @@ impl Ending {
             wake,
             signalled,
             child: None,
+            descriptor_limit: getrlimit(Resource::Nofile),
         })
     }
 
     /// Under sudo the command runs as the user who called it.
     pub fn launch(&mut self, program: &OsString, arguments: &[OsString]) -> Result<()> {
         let mut command = Command::new(program);
+        limit_descriptors(&mut command, self.descriptor_limit);
         if let Some(invoker) = Invoker::behind_sudo() {
             invoker.own(&mut command);
         }

@@ -98,12 +98,14 @@ impl Needs<'_> {
             }
         });
 
-        let largest = LARGEST_TABLE.min(LARGEST_TABLES / u64::from(self.cpus));
-        let largest = largest.max(USUAL_TABLE);
+        let least = if options.grouping.contention {
+            CONTENTION_TABLE
+        } else {
+            USUAL_TABLE
+        };
         let bytes = match options.sampling.table_size.map(|it| u64::from(it) << 10) {
             Some(chosen) => chosen..=chosen,
-            None if options.grouping.contention => CONTENTION_TABLE.min(largest)..=largest,
-            None => USUAL_TABLE..=largest,
+            None => table_bytes(least, self.cpus),
         };
         // A bank must last until user space has been woken and has flipped it. It is woken at a
         // quarter, so this leaves most of a quarter of a second.
@@ -163,5 +165,35 @@ impl Needs<'_> {
             Some(Rate::Period(period)) if faults => FAULTS / period,
             _ => INTERRUPTS,
         }
+    }
+}
+
+/// What each CPU's table may take when the user has not said.
+fn table_bytes(least: u64, cpus: u32) -> std::ops::RangeInclusive<u64> {
+    let largest = (LARGEST_TABLES / u64::from(cpus)).clamp(USUAL_TABLE, LARGEST_TABLE);
+    least.min(largest)..=largest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_host_needs_under_half_a_mebibyte_for_each_cpu() {
+        let layout = |cells| {
+            Layout::new(&Demand {
+                fields: FieldSet::of(&[Field::DataSrc, Field::Cgroup]),
+                parts: PARTS.into_iter().collect(),
+                chosen: Part::Weight,
+                events: 2,
+                cpus: 512,
+                cells,
+                bytes: table_bytes(USUAL_TABLE, 512),
+            })
+        };
+        assert!(layout(500).pages() * 4096 <= 512 * (385 << 10));
+        // Half a second of loads and stores, each with a key of its own.
+        assert!(layout(500).hashed_pages * layout(500).cells_per_page >= 1000);
+        assert!(layout(1 << 30).pages() * 4096 <= (256 << 20) + 4096);
     }
 }

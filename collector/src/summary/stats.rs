@@ -229,3 +229,40 @@ impl Stats {
         Some(middle.max(latency.min.into()).min(latency.max.into()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn merged_percentiles_are_within_four_percent_of_the_exact_ones() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let (mut halves, mut events) = ([Stats::default(), Stats::default()], Vec::new());
+        let valid = PartSet::EMPTY.with(Part::Weight);
+        for index in 0..5000 {
+            let mut sample = Sample::default();
+            let magnitude = random.u32(1..24);
+            sample[Field::Weight] = random.u64(..1 << magnitude);
+            sample[Field::Period] = random.u64(1..9);
+            halves[index % 2].record(&sample, valid.measured_in(&sample), Part::Weight);
+            events.extend((0..sample[Field::Period]).map(|_| sample[Field::Weight] as f64));
+        }
+        // A weight of 0 was not measured.
+        events.retain(|&weight| weight > 0.0);
+        events.sort_by(f64::total_cmp);
+        let [mut stats, other] = halves;
+        stats.merge(&other);
+        for percent in 1..=100 {
+            let exact = events[(events.len() * percent).div_ceil(100) - 1];
+            let found = stats
+                .percentile(Part::Weight, percent as f64 / 100.0)
+                .unwrap();
+            assert!(
+                (found - exact).abs() <= 0.04 * exact,
+                "p{percent}: {found}, not {exact}"
+            );
+        }
+        let mean = events.iter().sum::<f64>() / events.len() as f64;
+        assert_eq!(stats.latency(Part::Weight).unwrap().mean(), mean);
+    }
+}

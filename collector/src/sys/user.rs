@@ -1,9 +1,10 @@
 //! The user behind sudo, who keeps the command and the output files.
 
 use std::env;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use std::os::unix::process::CommandExt;
+use rustix::process::{Resource, Rlimit, setrlimit};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Invoker {
@@ -61,4 +62,10 @@ impl Invoker {
             });
         }
     }
+}
+
+/// Sets the limit in the child alone, since memlens may hold more descriptors than it allows.
+pub fn limit_descriptors(command: &mut Command, limit: Rlimit) {
+    // SAFETY: Between fork and exec the closure makes one system call.
+    unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
 }

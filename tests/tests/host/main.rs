@@ -2,4 +2,5 @@
 //! `#[ignore]`d; run `cargo xtask test host`.
 
 mod attribution;
+mod collecting;
 mod workloads;

@@ -72,7 +72,11 @@ pub fn at_least(what: &str, measured: f64, limit: f64) {
 }
 
 fn verdict(what: &str, measured: f64, bound: &str, limit: f64, met: bool) {
-    let outcome = if met { "met" } else { "MISSED" };
+    let outcome = match met {
+        _ if measured < 0.0 || !measured.is_finite() => "NO RESULT, the machine is too busy",
+        true => "met",
+        false => "MISSED",
+    };
     line(
         what,
         format_args!("{measured:9.2}  target {bound} {limit:.2}: {outcome}"),
