@@ -11,6 +11,8 @@ pub mod profiler;
 pub mod programs;
 pub mod recordings;
 pub mod run;
+pub mod saved;
+pub mod service;
 pub mod subject;
 pub mod summary;
 pub mod workload;

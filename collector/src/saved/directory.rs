@@ -5,6 +5,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek};
+use std::mem;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
@@ -61,6 +62,7 @@ pub struct Directory {
     files: Files,
     policy: Policy,
     current: Option<Current>,
+    has_rotated: bool,
 }
 
 /// The file being written. It is locked, so that another collector leaves it alone.
@@ -91,6 +93,7 @@ impl Directory {
             files: Files::new(path, host),
             policy,
             current: None,
+            has_rotated: false,
         })
     }
 
@@ -124,9 +127,15 @@ impl Directory {
         outcome
     }
 
-    fn rotate(&self, room: u64) -> io::Result<Current> {
-        for kept in self.files.list()?.iter().rev().take(4) {
-            // An unsealed file is still readable, and is tried again at the next rotation.
+    fn rotate(&mut self, room: u64) -> io::Result<Current> {
+        // The first rotation also finishes whatever earlier runs have left.
+        let recent = if mem::replace(&mut self.has_rotated, true) {
+            4
+        } else {
+            usize::MAX
+        };
+        for kept in self.files.list()?.iter().rev().take(recent) {
+            // An unsealed file is still readable.
             seal(&kept.path).ok();
         }
         self.files.prune(&self.policy, room)?;

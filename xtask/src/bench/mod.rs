@@ -1,9 +1,11 @@
 //! `cargo xtask bench`: memlens beside the tools that it replaces, in one run.
 
+mod always_on;
 mod collector;
 mod figures;
 mod process;
 mod sampling;
+mod soak;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -19,7 +21,7 @@ use crate::{paths, run};
 /// Measure memlens beside perf and bpftrace, and compare with the targets.
 #[derive(clap::Args)]
 pub struct Bench {
-    /// What to measure [default: all].
+    /// What to measure [default: all but the soak].
     topics: Vec<Topic>,
     /// How many times each contestant runs.
     #[arg(long, default_value_t = 5)]
@@ -33,6 +35,10 @@ pub struct Bench {
 enum Topic {
     /// The cost of a sample, of starting, and of staying loaded.
     Collector,
+    /// A service's own cost, the size of its files, and reading a day of them.
+    AlwaysOn,
+    /// Twenty minutes of churn. It runs only when named.
+    Soak,
 }
 
 /// What every benchmark has at hand.
@@ -76,7 +82,7 @@ impl Bench {
         let is_inner = env::var_os("MEMLENS_BENCH_PREPARED").is_some();
         let memlens = self.memlens.map_or_else(|| run::build_release(shell), Ok)?;
         if !is_inner {
-            apt::install(shell, &["bpftrace"])?;
+            apt::install(shell, &["bpftrace", "zstd"])?;
             perf::ensure(shell)?;
             cmd!(shell, "cargo build --quiet --workspace --bin workload")
                 .quiet()
@@ -98,7 +104,7 @@ impl Bench {
                 .args(["bench", "--memlens"])
                 .arg(memlens);
             inner.arg(format!("--rounds={}", self.rounds));
-            let names = topics.iter().filter_map(Topic::to_possible_value);
+            let names = self.topics.iter().filter_map(Topic::to_possible_value);
             return setup::check(inner.args(names.map(|it| it.get_name().to_owned())));
         }
         let tools = Tools {
@@ -110,6 +116,9 @@ impl Bench {
         };
         for topic in topics {
             match topic {
+                Topic::AlwaysOn => always_on::run(&tools)?,
+                Topic::Soak if self.topics.is_empty() => {}
+                Topic::Soak => soak::run(&tools)?,
                 Topic::Collector => collector::run(&tools)?,
             }
         }

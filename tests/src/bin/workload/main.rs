@@ -1,5 +1,6 @@
 //! Workloads whose memory behaviour is known exactly.
 
+mod background;
 mod bursts;
 mod faults;
 mod fire;
@@ -11,6 +12,8 @@ use clap::Parser;
 #[derive(Parser)]
 enum Workload {
     Bursts(bursts::Bursts),
+    Churn(background::Churn),
+    Trickle(background::Trickle),
     Faults(faults::Faults),
     Fire(fire::Fire),
     Simulate(simulate::Simulate),
@@ -19,6 +22,8 @@ enum Workload {
 fn main() -> anyhow::Result<()> {
     match Workload::parse() {
         Workload::Bursts(bursts) => bursts.run(),
+        Workload::Churn(churn) => churn.run(),
+        Workload::Trickle(trickle) => trickle.run(),
         Workload::Faults(faults) => faults.run(),
         Workload::Fire(fire) => fire.run(),
         Workload::Simulate(simulate) => simulate.run(),
