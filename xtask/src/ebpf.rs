@@ -52,10 +52,20 @@ fn build(shell: &Shell, workspace: &Path) -> Result<Vec<u8>> {
     cargo(shell, workspace, "build")?.run()?;
     let linked = target().join(TARGET).join("release/memlens-ebpf");
     let stripped = linked.with_extension("o");
+    // A mangled name holds a hash of the directory that it was built in.
+    let symbols = cmd!(
+        shell,
+        "{LLVM}/llvm-nm --just-symbol-name --no-sort {linked}"
+    )
+    .read()?;
+    let mangled = symbols.lines().filter(|name| name.starts_with("_R"));
+    let renames = (0..)
+        .zip(mangled)
+        .map(|(index, name)| format!("--redefine-sym={name}=local_{index}"));
     // Line numbers would change the object with every comment.
     cmd!(
         shell,
-        "{LLVM}/llvm-objcopy --strip-debug --remove-section=.BTF.ext --remove-section=.rel.BTF.ext {linked} {stripped}"
+        "{LLVM}/llvm-objcopy {renames...} --strip-debug --remove-section=.BTF.ext --remove-section=.rel.BTF.ext {linked} {stripped}"
     )
     .quiet()
     .run()?;
@@ -83,15 +93,21 @@ fn cargo<'a>(shell: &'a Shell, workspace: &Path, verb: &str) -> Result<Cmd<'a>> 
         "-Clink-arg=--btf".to_owned(),
         format!("-Clinker={}", linker(shell)?.display()),
     ];
-    let places = [
-        (workspace, "memlens"),
-        (&library, "rust"),
-        (&cargo_home.context("no home")?, "cargo"),
-    ];
-    flags.extend(
-        places.map(|(path, name)| format!("--remap-path-prefix={}={name}", path.display())),
-    );
-    let (manifest, target) = (workspace.join("collector-ebpf/Cargo.toml"), target());
+    let mut places = vec![(workspace.to_owned(), "memlens"), (library.clone(), "rust")];
+    let manifest = workspace.join("collector-ebpf/Cargo.toml");
+    // The folder of downloaded crates is named after the user's registry.
+    cmd!(
+        shell,
+        "cargo fetch --quiet --locked --manifest-path {manifest}"
+    )
+    .quiet()
+    .run()?;
+    let registries = shell.read_dir(cargo_home.context("no home")?.join("registry/src"))?;
+    places.extend(registries.into_iter().map(|registry| (registry, "crates")));
+    let remap =
+        |(path, name): (PathBuf, _)| format!("--remap-path-prefix={}={name}", path.display());
+    flags.extend(places.into_iter().map(remap));
+    let target = target();
     Ok(cmd!(
         shell,
         "cargo {verb} --quiet --locked --release --manifest-path {manifest} --target {TARGET} --target-dir {target} -Zbuild-std=core"

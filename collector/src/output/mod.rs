@@ -9,6 +9,7 @@ mod page;
 mod pprof;
 pub mod text;
 
+use std::collections::HashSet;
 use std::io::{BufWriter, IsTerminal, Write};
 use std::path::Path;
 
@@ -60,6 +61,7 @@ pub struct Output {
     view: View,
     destination: Destination,
     is_first: bool,
+    noted: HashSet<String>,
     /// Prometheus counters run on from one interval to the next.
     pub metrics: Metrics,
     pub page: Page,
@@ -79,6 +81,7 @@ impl Output {
             view,
             destination,
             is_first: true,
+            noted: HashSet::new(),
             metrics: Metrics::new(Limits::default(), false),
             page: Page::default(),
             origin: Origin::default(),
@@ -123,7 +126,15 @@ impl Output {
     fn emit(&mut self, summary: &Summary) -> Result<()> {
         let mut top = None;
         if !self.format.is_for_people() {
-            view::notes(summary).iter().for_each(crate::notice);
+            // Every interval carries its own counts, so each kind of note is given once.
+            for note in view::notes(summary) {
+                if self
+                    .noted
+                    .insert(note.replace(|it: char| it.is_ascii_digit() || it == ',', ""))
+                {
+                    crate::notice(note);
+                }
+            }
             if let Some(count) = self.view.top {
                 top.insert(summary.clone()).keep_top(count);
             }
