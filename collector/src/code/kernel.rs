@@ -5,7 +5,6 @@ use std::fs::{self, File};
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
-use std::time::{Duration, Instant};
 
 use super::binaries::in_perf_cache;
 use super::elf::{build_id_in_notes, is_recorded_id};
@@ -16,9 +15,6 @@ use crate::recording::sideband::{Change, FileId, Mmap};
 pub const KERNEL: &str = "[kernel]";
 const RECORDED_IMAGE: &str = "[kernel.kallsyms]";
 const MAX_REGIONS: usize = 1 << 16;
-
-/// BPF programs come and go without a trace in /proc/modules.
-const MAX_TABLE_AGE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
 pub struct KernelName {
@@ -59,9 +55,8 @@ struct Table {
     running: bool,
     build_id: Option<Vec<u8>>,
     modules: Vec<(String, u64)>,
-    read: Instant,
-    /// Whether a name from outside the image has been asked for.
-    asked_outside: bool,
+    /// Whether modules or BPF programs have come or gone since it was read.
+    stale: bool,
 }
 
 impl Table {
@@ -72,8 +67,7 @@ impl Table {
             symbols: file.map(parse).unwrap_or_default(),
             running,
             build_id: build_id_at("/sys/kernel/notes"),
-            read: Instant::now(),
-            asked_outside: false,
+            stale: false,
         }
     }
 
@@ -139,23 +133,23 @@ impl Kernel {
         (address < region.end).then_some((start, region, id.as_deref()))
     }
 
-    /// Drops the running kernel's table if it may be out of date, and returns whether it did.
-    pub fn refresh(&mut self) -> bool {
-        let stale = |table: &mut Table| {
-            let aged = table.asked_outside && table.read.elapsed() > MAX_TABLE_AGE;
-            aged || table.modules != loaded_modules()
+    /// Returns whether names from outside the running kernel's image have just gone out of date.
+    pub fn refresh(&mut self, generated_code: bool) -> bool {
+        let Some(table) = self.table.as_mut().filter(|table| !table.stale) else {
+            return false;
         };
-        self.table.take_if(stale).is_some()
+        table.stale = generated_code || table.modules != loaded_modules();
+        table.stale
     }
 
     pub fn name(&mut self, address: u64, machine: &Machine) -> KernelName {
         if !machine.live {
             return self.recorded_name(address, machine);
         }
+        self.table
+            .take_if(|it| it.stale && !it.symbols.in_image(address));
         let table = self.table.get_or_insert_with(Table::running);
-        let in_image = table.symbols.in_image(address);
         let symbol = table.symbols.find(address);
-        table.asked_outside |= !in_image && symbol.is_some();
         KernelName {
             object: symbol
                 .as_ref()

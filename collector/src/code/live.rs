@@ -237,6 +237,7 @@ impl Live {
         attributes.set_comm(1);
         attributes.set_comm_exec(1);
         attributes.set_task(1);
+        attributes.set_ksymbol(1);
         let event = Arc::new(perf::Event::open(attributes, Tasks::All, cpu, None)?);
         let ring = Ring::map(&event, reader.ring_bytes / rustix::param::page_size())?;
         reader.read();
@@ -285,6 +286,10 @@ impl Live {
     /// Has /proc say what a process has mapped.
     pub fn inspect(&self, pid: u32) {
         self.shared.inspect(pid);
+    }
+
+    pub fn take_kernel_changed(&self) -> bool {
+        mem::take(&mut self.shared.reader().watcher.kernel_changed)
     }
 
     /// Adds the new events to `events`. None from before the returned time is still to come.

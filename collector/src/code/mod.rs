@@ -111,6 +111,13 @@ impl Code {
 
     /// Learns what live processes have done so far. Call it before naming their samples.
     pub fn catch_up(&mut self) {
+        self.apply_live_events();
+        if let Some(live) = &self.live {
+            self.naming.refresh_kernel(live.take_kernel_changed());
+        }
+    }
+
+    fn apply_live_events(&mut self) {
         if let Some(live) = &self.live {
             let complete = live.take(&mut self.pending);
             self.apply_until(complete);
@@ -203,7 +210,7 @@ impl Code {
         };
         image.inspected = now_ns();
         live.inspect(pid);
-        self.catch_up();
+        self.apply_live_events();
         true
     }
 

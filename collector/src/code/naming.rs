@@ -146,14 +146,17 @@ impl Naming {
     pub fn refresh(&mut self) {
         self.perf_maps.refresh();
         let missing = self.binaries.close_idle();
-        let kernel_changed = self.kernel.refresh();
-        if kernel_changed {
-            self.cache.code.retain(|(file, _), _| file.is_some());
-        }
         if !missing.is_empty() {
             let found = |(file, _): &Spot| file.is_none_or(|serial| !missing.contains(&serial));
             self.cache.code.retain(|spot, _| found(spot));
             self.cache.lines.retain(|spot, _| found(spot));
+        }
+    }
+
+    /// `generated_code` says that the kernel has added or removed some, such as a BPF program.
+    pub fn refresh_kernel(&mut self, generated_code: bool) {
+        if self.kernel.refresh(generated_code) {
+            self.cache.code.retain(|(file, _), _| file.is_some());
         }
     }
 

@@ -83,6 +83,8 @@ pub fn parse_mapping(pid: u32, line: &[u8]) -> Option<Mmap> {
 #[derive(Default)]
 pub struct Watcher {
     pub events: Vec<Event>,
+    /// Set when the kernel adds or removes code of its own making.
+    pub kernel_changed: bool,
     files: Files,
     /// Of recent processes.
     parents: HashMap<u32, u32>,
@@ -105,6 +107,7 @@ impl Watcher {
             Change::Comm {
                 task, exec: true, ..
             } => drop(self.generating.remove(&task.pid)),
+            Change::KernelSymbol { .. } => self.kernel_changed = true,
             _ => {}
         }
         let event = Event::of(record, |mmap| self.backing(mmap, record.time, Held::limit));

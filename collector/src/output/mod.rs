@@ -135,6 +135,9 @@ impl Output {
                     crate::notice(note);
                 }
             }
+            if self.is_first && self.format != Format::Json && summary.contention.is_some() {
+                crate::notice("this format has no place for contended lines; use json or table");
+            }
             if let Some(count) = self.view.top {
                 top.insert(summary.clone()).keep_top(count);
             }

@@ -15,6 +15,7 @@ struct Tables<'a> {
     unweighted: bool,
     /// A CPU reports HITM, peer snoops or both.
     hitm: bool,
+    remote: bool,
     peer: bool,
 }
 
@@ -29,6 +30,7 @@ pub fn section(summary: &Summary, top: Option<usize>) -> Option<Section> {
         contention,
         unweighted: summary.unweighted,
         hitm: totals.hitm > 0,
+        remote: totals.remote_hitm > 0,
         peer: totals.peer > 0,
     };
     let mut tables = vec![maker.lines(top.unwrap_or(DEFAULT_LINES))];
@@ -76,8 +78,8 @@ pub fn note(summary: &Summary) -> Option<String> {
 impl Tables<'_> {
     fn count_columns(&self) -> impl Iterator<Item = Column> + use<> {
         let columns = [
-            (self.hitm, "local_hitm", "local HITM"),
-            (self.hitm, "remote_hitm", "remote HITM"),
+            (self.hitm, "hitm", "HITM"),
+            (self.remote, "remote_hitm", "of which remote"),
             (self.peer, "peer", "peer"),
             (true, "loads", "loads"),
             (true, "stores", "stores"),
@@ -92,8 +94,8 @@ impl Tables<'_> {
         let mean = counts.mean_latency(self.unweighted);
         let share = mean.and(self.contention.latency_share(counts, self.unweighted));
         let cells = [
-            self.hitm.then_some(Cell::Count(counts.local_hitm)),
-            self.hitm.then_some(Cell::Count(counts.remote_hitm)),
+            self.hitm.then_some(Cell::Count(counts.hitm)),
+            self.remote.then_some(Cell::Count(counts.remote_hitm)),
             self.peer.then_some(Cell::Count(counts.peer)),
             Some(Cell::Count(counts.loads)),
             Some(Cell::Count(counts.stores)),
@@ -105,7 +107,11 @@ impl Tables<'_> {
 
     fn columns(&self, before: &[&str], after: &[&str]) -> Vec<Column> {
         let text = |name: &&str| Column::text(*name);
-        let columns = before.iter().map(text).chain(self.count_columns());
+        // These are short, so they may lead, as numbers do.
+        let columns = before
+            .iter()
+            .map(|&name| Column::number(name, name))
+            .chain(self.count_columns());
         columns.chain(after.iter().map(text)).collect()
     }
 

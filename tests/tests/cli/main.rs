@@ -1,5 +1,7 @@
 //! The binary without root, network or outside tools. Plain `cargo test` runs these.
 
+mod contention;
 mod decode;
 mod mistakes;
+mod unbounded_keys;
 mod workloads;

@@ -2,6 +2,7 @@
 
 use memlens_tests::guest::{Access, BothKernels, Guest, Kernel, lines};
 use memlens_tests::subject::Tally;
+use memlens_tests::summary::number;
 use serde_json::json;
 
 const HITM: u64 = 0x106_6880_0842;
@@ -58,6 +59,16 @@ static GUESTS: BothKernels = BothKernels::new(|kernel| {
                 finish"#
             ),
         )
+        .step(
+            "stack",
+            "start memlens -I 1h --format json --by stack; workload fire left; finish",
+        )
+        .step(
+            "hotplug",
+            "start memlens -I 1h --format json --by dso
+            for state in 0 1; do echo $state >/sys/devices/system/cpu/cpu1/online; done
+            sleep 2; on_cpu 1 workload fire left; finish",
+        )
 });
 
 #[test]
@@ -113,6 +124,30 @@ fn the_kernel_and_its_modules_are_named() {
             json!(tally.0),
             json!({"vfs_read [kernel] [kernel]": 1, in_module: 1})
         );
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn the_kernel_unwinds_only_when_stacks_are_asked_for() {
+    const CALLCHAIN: u64 = 1 << 5;
+    for (_, outputs) in GUESTS.each() {
+        let unwinds = |step| number(&outputs.events(step)[0], "/sample_type") & CALLCHAIN != 0;
+        assert_eq!(
+            ["threads", "kernel", "stack"].map(unwinds),
+            [false, false, true]
+        );
+        let stacks = Tally::of(&[outputs.step("stack").json()], "stack");
+        assert_eq!(stacks.sum(|stack| stack != "null"), 40, "{stacks:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn a_cpu_that_came_back_is_followed() {
+    for (_, outputs) in GUESTS.each() {
+        let tally = Tally::of(&[outputs.step("hotplug").json()], "dso");
+        assert_eq!(json!(tally.0), json!({"libc.so.6": 40}));
     }
 }
 

@@ -220,6 +220,20 @@ fn a_container_that_lived_50_ms_is_named_from_its_own_files() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_program_in_a_layered_root_is_named() {
+    let subjects = Subjects::default();
+    subjects.program("subject", &["-static"]);
+    let script = "mkdir /tmp/empty /tmp/root
+        mount -t overlay -o lowerdir=/mnt:/tmp/empty none /tmp/root
+        exec chroot /tmp/root /boxed heap filled sleep 50";
+    let command = contained(&subjects, script);
+    profile("symbol,mapping", &command.each_ref().map(String::as_str))
+        .has("touch_heap [heap]", 1)
+        .has("touch_filled /boxed", 1);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_process_that_already_ran_is_named_though_it_and_its_file_are_gone() {
     let subjects = Subjects::default();
     let program = subjects.program("subject", &[]);

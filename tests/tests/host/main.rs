@@ -3,4 +3,5 @@
 
 mod attribution;
 mod collecting;
+mod recorded_code;
 mod workloads;

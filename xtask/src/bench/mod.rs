@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: memlens beside the tools that it replaces, in one run.
 
 mod always_on;
+mod attribution;
 mod collector;
 mod figures;
 mod process;
@@ -39,6 +40,8 @@ enum Topic {
     AlwaysOn,
     /// Twenty minutes of churn. It runs only when named.
     Soak,
+    /// Symbols and contention, from sampling to the finished answer.
+    Attribution,
 }
 
 /// What every benchmark has at hand.
@@ -119,6 +122,7 @@ impl Bench {
                 Topic::AlwaysOn => always_on::run(&tools)?,
                 Topic::Soak if self.topics.is_empty() => {}
                 Topic::Soak => soak::run(&tools)?,
+                Topic::Attribution => attribution::run(&tools)?,
                 Topic::Collector => collector::run(&tools)?,
             }
         }
