@@ -34,6 +34,13 @@ fn sched_process_exec(context: RawTracePointContext) -> u32 {
     0
 }
 
+/// Arm SPE's samples have no cgroup, so each thread says which it is in as it leaves the CPU.
+#[raw_tracepoint]
+fn sched_switch(context: RawTracePointContext) -> u32 {
+    maps::SWITCHES.output(&context, &maps::current_cgroup_id(), 0);
+    0
+}
+
 #[raw_tracepoint]
 fn cgroup_mkdir(context: RawTracePointContext) -> u32 {
     let config = maps::config();

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
-use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, RingBuf};
+use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, PerfEventArray, RingBuf};
 use aya_ebpf::helpers::bpf_ringbuf_output;
 use aya_ebpf::macros::btf_map;
 use memlens_common::Sample;
@@ -38,6 +38,10 @@ static ANCHORS: HashMap<AnchorStep, CgroupEntry, 1, ON_DEMAND> = HashMap::new();
 
 #[btf_map]
 static MESSAGES: RingBuf<u64, { 128 << 10 }> = RingBuf::new();
+
+/// For each CPU, the event that follows context switches for Arm SPE.
+#[btf_map]
+pub static SWITCHES: PerfEventArray = PerfEventArray::new();
 
 #[btf_map]
 pub static REPLAY: Array<Sample, 1> = Array::new();
@@ -141,6 +145,12 @@ pub fn send<T: bytemuck::Pod>(value: &T, length: usize) -> bool {
     let length = length.min(size_of::<T>()) as u64;
     // SAFETY: The helper reads no more than `value` holds.
     unsafe { bpf_ringbuf_output(ring.cast_mut().cast(), data.cast_mut().cast(), length, 0) == 0 }
+}
+
+#[inline(always)]
+pub fn current_cgroup_id() -> u64 {
+    // SAFETY: The helper takes no arguments.
+    unsafe { aya_ebpf::helpers::bpf_get_current_cgroup_id() }
 }
 
 #[inline(always)]

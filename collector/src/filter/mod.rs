@@ -2,6 +2,7 @@
 
 mod condition;
 mod data_source;
+mod gate;
 mod meaning;
 mod mistake;
 mod rows;
@@ -18,6 +19,7 @@ use memlens_common::filter::Program;
 use memlens_common::{Field, FieldSet, Marks};
 
 use self::condition::{Condition, Fact};
+pub use self::gate::Gate;
 use self::mistake::{Mistake, unknown};
 use self::syntax::{Comparison, Tree};
 pub use self::syntax::{MAX_COMPARISONS, MAX_NESTING};

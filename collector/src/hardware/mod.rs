@@ -3,7 +3,7 @@
 //! What differs between CPUs is in one module for each vendor, listed in [`VENDORS`].
 
 mod amd;
-mod arm;
+pub mod arm;
 mod cpus;
 mod host;
 mod intel;
@@ -24,7 +24,7 @@ pub use plan::{Plan, PlannedEvent, Wishes};
 pub use pmu::Pmu;
 pub use request::{EventRequest, RawEvent};
 
-const VENDORS: &[Vendor] = &[intel::VENDOR, amd::VENDOR, power::VENDOR];
+const VENDORS: &[Vendor] = &[intel::VENDOR, amd::VENDOR, power::VENDOR, arm::VENDOR];
 
 struct Vendor {
     owns: fn(&Pmu) -> bool,

@@ -48,6 +48,19 @@ pub struct PlannedEvent {
     pub routes: [u64; 3],
 }
 
+impl PlannedEvent {
+    /// In perf's syntax.
+    pub(super) fn encoding(&self) -> String {
+        let [config, rest @ ..] = self.config;
+        let rest = (1..).zip(rest).filter(|&(_, word)| word != 0);
+        let rest: String = rest
+            .map(|(index, word)| format!(",config{index}={word:#x}"))
+            .collect();
+        let precise = "p".repeat(self.precise as usize);
+        format!("{}/config={config:#x}{rest}/{precise}", self.pmu.name)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub events: Vec<PlannedEvent>,
@@ -271,14 +284,11 @@ impl Plan {
         } else if pmu.kind == PERF_TYPE_SOFTWARE {
             describe_software(&mut event);
         }
-        event.source.rate = Some(self.rate(host, rate, event.usual_period));
-        let [config, rest @ ..] = event.config;
-        let rest = (1..).zip(rest).filter(|&(_, word)| word != 0);
-        let rest: String = rest
-            .map(|(index, word)| format!(",config{index}={word:#x}"))
-            .collect();
-        let precise = "p".repeat(event.precise as usize);
-        event.source.opened_as = format!("{}/config={config:#x}{rest}/{precise}", pmu.name);
+        event.source.rate = Some(match event.source.kind {
+            SourceKind::ArmSpe => super::arm::rate(pmu, rate),
+            _ => self.rate(host, rate, event.usual_period),
+        });
+        event.source.opened_as = event.encoding();
         Ok(event)
     }
 

@@ -48,7 +48,7 @@ impl RecordedEvent<'_> {
         match (fields[0], number(1), number(2), self.spe_core) {
             _ if self.pmu_type == TYPE_SOFTWARE => describe_software(config, &mut source),
             (.., Some(core)) => {
-                arm::measure(core, config2 & 0xfff, &mut source);
+                arm::measure(core, config2, &mut source);
                 mixed = true;
             }
             ("GenuineIntel", Some(family), Some(model), _) => {

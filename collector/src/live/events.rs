@@ -142,7 +142,7 @@ pub fn raise_descriptor_limit() {
     let _ = setrlimit(Resource::Nofile, limit);
 }
 
-fn explain(host: &Host, event: &PlannedEvent, cpu: u32, error: &io::Error) -> anyhow::Error {
+pub fn explain(host: &Host, event: &PlannedEvent, cpu: u32, error: &io::Error) -> anyhow::Error {
     let advice = match error.raw_os_error().unwrap_or(0) {
         libc::EACCES | libc::EPERM => format!(
             "kernel.perf_event_paranoid is {}, so run memlens with sudo, or give it CAP_PERFMON \

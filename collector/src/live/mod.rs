@@ -22,12 +22,14 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::code::now_ns;
 use crate::hardware::Host;
+use crate::spe::live::{Flush, Sampler, Sink};
 use crate::summary::{Aggregator, Counters, Names, Source, Summary};
 use events::Events;
 use governor::Governor;
 use kernel::{Kernel, Table};
 use messages::Messages;
 
+pub use events::explain as explain_open_failure;
 pub use kernel::KernelPath;
 pub use replay::Replayer;
 pub use start::Settings;
@@ -42,6 +44,7 @@ pub struct Collector {
     host: Host,
     cpus: u32,
     events: Events,
+    spe: Sampler,
     kernel: Kernel,
     table: Table,
     messages: Messages,
@@ -101,7 +104,9 @@ impl Collector {
                 .min(next_drain)
                 .saturating_duration_since(Instant::now());
             let fds = wake.iter().copied().chain([self.messages.fd()]);
+            let own_fds = wake.len() + 1;
             let mut fds: Vec<_> = fds
+                .chain(self.spe.fds())
                 .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
                 .collect();
             match poll(&mut fds, Some(&wait.try_into()?)) {
@@ -111,7 +116,15 @@ impl Collector {
             if fds[..wake.len()].iter().any(|fd| !fd.revents().is_empty()) {
                 return Ok(true);
             }
+            let spe_filling = fds[own_fds..].iter().any(|fd| !fd.revents().is_empty());
+            if spe_filling {
+                self.spe.gather(Flush::No, &mut self.interval.counters)?;
+                self.names.code.catch_up();
+            }
             let filling = self.messages.receive(&mut self.names.cgroups, false)?;
+            if spe_filling {
+                self.count_spe();
+            }
             // The summary that follows a deadline drains anyway.
             if filling || (Instant::now() >= next_drain && next_drain < deadline) {
                 self.drain(false)?;
@@ -155,6 +168,7 @@ impl Collector {
     /// Stops sampling for good, so that the last summary leaves nothing behind.
     pub fn finish(mut self) -> Result<Summary> {
         self.events.disable()?;
+        self.spe.stop();
         self.end_interval()
     }
 
@@ -162,8 +176,10 @@ impl Collector {
     pub fn pause(&mut self) -> Result<()> {
         if self.paused_since.is_none() {
             self.events.disable()?;
+            self.spe.stop();
             self.drain(true)?;
             self.events.close();
+            self.spe.close();
             self.paused_since = Some(Instant::now());
         }
         Ok(())
@@ -172,6 +188,7 @@ impl Collector {
     /// If this fails, the collector stays paused and it can be tried again.
     pub fn resume(&mut self) -> Result<()> {
         if self.paused_since.is_some() {
+            self.spe.open(&self.host)?;
             self.events.open(&self.host, &self.kernel, false)?;
             self.count_pause(Instant::now());
             self.paused_since = None;
@@ -191,6 +208,7 @@ impl Collector {
         self.drained = Instant::now();
         self.flipped_ns = now_ns();
         self.table.flip()?;
+        self.spe.gather(Flush::Yes, &mut self.interval.counters)?;
         self.names.code.catch_up();
         // After the flip, so that every cgroup in the idle bank has been heard of.
         let rescan = self.table.take_messages_lost() || self.messages.must_look;
@@ -198,6 +216,7 @@ impl Collector {
             // It may be the new bank that is filling.
             self.drained -= DRAIN_PERIOD;
         }
+        self.count_spe();
         let mut scales = vec![1.0; self.sources.len()];
         let counters = &mut self.interval.counters;
         for cpu in 0..self.cpus {
@@ -227,6 +246,15 @@ impl Collector {
             self.forget_what_ended();
         }
         Ok(())
+    }
+
+    fn count_spe(&mut self) {
+        self.spe.count(&mut Sink {
+            sources: &self.sources,
+            aggregator: &mut self.aggregator,
+            names: &mut self.names,
+            counters: &mut self.interval.counters,
+        });
     }
 
     fn forget_what_ended(&mut self) {
@@ -261,7 +289,7 @@ impl Collector {
         for &cpu in &reopened {
             self.table.set_node(cpu, self.host.topology.node_of(cpu));
         }
-        self.interval.counters.reopened += reopened.len() as u64;
+        self.interval.counters.reopened += reopened.len() as u64 + self.spe.open(&self.host)?;
         Ok(())
     }
 }

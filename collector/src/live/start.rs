@@ -16,8 +16,11 @@ use super::{Collector, Interval, processes};
 use crate::cgroup::Cgroups;
 use crate::cli::LiveOptions;
 use crate::code::Code;
-use crate::hardware::{Host, Plan, Wishes};
-use crate::summary::{Aggregator, Key, Names, Source};
+use crate::filter::Gate;
+use crate::hardware::{Host, Plan, PlannedEvent, Wishes};
+use crate::spe;
+use crate::spe::live::{Sampler, Setup};
+use crate::summary::{Aggregator, Key, Names, Source, SourceKind};
 use crate::view::View;
 
 #[derive(Clone, Copy)]
@@ -92,6 +95,13 @@ impl Collector {
         let aggregator = Aggregator::new(&keys, latency, options.grouping.max_rows)
             .with_contention(options.grouping.contention);
         let host_name = crate::service::host_name();
+        let is_spe = |event: &mut PlannedEvent| event.source.kind == SourceKind::ArmSpe;
+        let mut spe_events: Vec<_> = plan.events.extract_if(.., is_spe).collect();
+        for event in &mut spe_events {
+            filter.check_fields(spe::live::FIELDS)?;
+            spe::live::narrow(event, &mut plan.sources, &filter, &host_name);
+        }
+        let gate = Gate::new(&filter, &selection);
         let cpus = host.topology.possible()?.iter().max().unwrap_or(0) + 1;
         let needs = Needs {
             settings,
@@ -150,6 +160,18 @@ impl Collector {
         let table = Table::new(&mut kernel, config.layout)?;
         (0..cpus).for_each(|cpu| table.set_node(cpu, host.topology.node_of(cpu)));
         events.open(&host, &kernel, for_command)?;
+        let selects = config.selects_processes != 0 && !spe_events.is_empty();
+        let setup = Setup {
+            events: spe_events,
+            gate,
+            key_fields: aggregator.fields(),
+            chosen_cpus: options.tasks.cpu.clone(),
+            processes: selects.then(|| kernel.share("PROCESSES")).transpose()?,
+            buffer_kibibytes: options.sampling.table_size,
+            sees_all_pids: config.pid_namespace == 0,
+        };
+        let mut spe = Sampler::new(setup, || kernel.trace_switches())?;
+        spe.open(&host)?;
         let names = Names {
             host: host_name.into(),
             cgroups,
@@ -168,6 +190,7 @@ impl Collector {
             host,
             cpus,
             events,
+            spe,
             kernel,
             table,
             messages,

@@ -2,33 +2,29 @@
 
 use std::hash::BuildHasher;
 
-use foldhash::HashMap;
 use foldhash::quality::FixedState;
-use memlens_common::filter::Program;
-use memlens_common::{Field, FieldSet, Marks, Sample};
+use memlens_common::{Field, FieldSet, Sample};
 
 use super::catalog::{Catalog, Route};
 use super::intervals::Intervals;
 use super::layout;
 use super::record::{Bytes, Record};
 use super::timeline::Timeline;
+use crate::cli::TaskOptions;
+use crate::filter::Gate;
 use crate::hardware::CpuSet;
-use crate::input::Query;
-use crate::summary::Names;
 
 /// Words of a call chain from here up say whose frames follow.
 const FIRST_CONTEXT_MARKER: u64 = -4095_i64 as u64;
 
 pub struct Counter<'a> {
-    query: &'a Query,
+    scope: &'a TaskOptions,
+    gate: Gate,
     /// Those that keys, filter and scope read.
     fields: FieldSet,
     pub catalog: Catalog,
     pub intervals: Intervals,
-    /// One for each source.
-    programs: Vec<Program>,
     node_of_cpu: Vec<u64>,
-    marks: HashMap<u64, Marks>,
     stack: Vec<u64>,
     pub seen: u64,
     pub first_ns: u64,
@@ -37,20 +33,20 @@ pub struct Counter<'a> {
 
 impl<'a> Counter<'a> {
     pub fn new(
-        query: &'a Query,
+        scope: &'a TaskOptions,
+        gate: Gate,
         fields: FieldSet,
         timeline: &Timeline,
         catalog: Catalog,
         intervals: Intervals,
     ) -> Self {
         Self {
-            query,
+            scope,
+            gate,
             fields,
             catalog,
             intervals,
-            programs: Vec::new(),
             node_of_cpu: node_of_cpu(&timeline.metadata.features.node_cpus),
-            marks: HashMap::default(),
             stack: Vec::new(),
             seen: 0,
             first_ns: u64::MAX,
@@ -139,7 +135,7 @@ impl<'a> Counter<'a> {
         in_kernel: bool,
         timeline: &mut Timeline,
     ) -> bool {
-        let (scope, cpu) = (&self.query.tasks, sample[Field::Cpu]);
+        let (scope, cpu) = (self.scope, sample[Field::Cpu]);
         let excluded_mode = if in_kernel {
             scope.all_user
         } else {
@@ -161,36 +157,7 @@ impl<'a> Counter<'a> {
                 return false;
             }
         }
-        if self.fields.contains(Field::CgroupTerms) {
-            let marks = self.marks_of(sample[Field::Cgroup], &timeline.names);
-            sample[Field::CgroupTerms] = marks.terms;
-            if !marks.in_scope(self.query.selection.has_inclusions()) {
-                return false;
-            }
-        }
-        if self.query.filter.text().is_none() {
-            return true;
-        }
-        if self.fields.contains(Field::Class) {
-            sample[Field::Class] = sample.data_src().class();
-        }
-        for source in &self.catalog.sources[self.programs.len()..] {
-            let program = self.query.filter.program(&[source], &timeline.names.host);
-            self.programs.push(program);
-        }
-        self.programs[source].accepts(sample)
-    }
-
-    fn marks_of(&mut self, id: u64, names: &Names) -> Marks {
-        if let Some(marks) = self.marks.get(&id) {
-            return *marks;
-        }
-        let Some(cgroup) = names.cgroups.get(id) else {
-            return Marks::default();
-        };
-        let marks = self.query.filter.marks(&self.query.selection, cgroup);
-        self.marks.insert(id, marks);
-        marks
+        (self.gate).admits(sample, (&self.catalog.sources, source), &timeline.names)
     }
 }
 

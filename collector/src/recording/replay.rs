@@ -14,10 +14,11 @@ use super::scout::Scout;
 use super::setup;
 use super::stream::Flaw;
 use super::summaries::Summarizer;
-use super::tasks::Tasks;
-use super::timeline::{TASK_FIELDS, Timeline};
+use super::tasks::{self, Tasks};
+use super::timeline::Timeline;
 use super::traces::Stretch;
 use crate::cgroup::Cgroup;
+use crate::filter::Gate;
 use crate::input::{Query, Visit};
 use crate::summary::Aggregator;
 use crate::view::Cell::Count;
@@ -82,8 +83,9 @@ impl<'a> Replay<'a> {
         let (max_rows, contention) = (grouping.max_rows, grouping.contention);
         let aggregator =
             move || Aggregator::new(&keys, latency, max_rows).with_contention(contention);
-        let fields = aggregator().fields() | setup::selecting_fields(query);
-        timeline.follows_tasks = fields.intersects(TASK_FIELDS);
+        let gate = Gate::new(&query.filter, &query.selection);
+        let fields = aggregator().fields() | gate.fields();
+        timeline.follows_tasks = fields.intersects(tasks::FIELDS) || !query.tasks.pid.is_empty();
         timeline.follows_mappings = fields.contains(Field::Image);
         timeline.follows_data = fields.contains(Field::Addr);
         setup::describe_machine(
@@ -110,7 +112,7 @@ impl<'a> Replay<'a> {
             cursor,
             noted_records: scout.cursor.other_records,
             scout: order_matters.then_some(scout),
-            counter: Counter::new(query, fields, &timeline, catalog, intervals),
+            counter: Counter::new(&query.tasks, gate, fields, &timeline, catalog, intervals),
             timeline,
             summarizer: Summarizer::new(query, recording.modified),
             progress: Progress::new(total_bytes),

@@ -40,18 +40,6 @@ pub fn keys(query: &Query, sources: &[Source], recorded: FieldSet) -> Vec<Key> {
     keys
 }
 
-/// The fields that decide whether a sample is wanted.
-pub fn selecting_fields(query: &Query) -> FieldSet {
-    let mut fields = query.filter.fields();
-    if !query.selection.selects_all() {
-        fields = fields | Field::CgroupTerms.into();
-    }
-    if !query.tasks.pid.is_empty() {
-        fields = fields | Field::Pid.into();
-    }
-    fields
-}
-
 /// Refuses a scope that the recording cannot tell, which could only give an empty result.
 pub fn check_scope(query: &Query, recorded: FieldSet) -> anyhow::Result<()> {
     let scopes = [

@@ -1,13 +1,19 @@
 //! What each thread was called, and which program it ran, at any time.
 
 use foldhash::HashMap;
-use memlens_common::{Field, Sample};
+use memlens_common::{Field, FieldSet, Sample};
 use smallvec::SmallVec;
 
 use super::sideband::{Change, Sideband, Task};
 
 /// A thread still runs for a moment after the record of its exit.
 const EXIT_NS: u64 = 1_000_000_000;
+
+/// Those that it takes to know a sample's thread.
+pub const FIELDS: FieldSet = {
+    use Field::{Comm, Image, Pid, Process, Tid};
+    FieldSet::of(&[Pid, Tid, Image, Comm, Process])
+};
 
 type Name = [u64; 2];
 

@@ -6,7 +6,6 @@
 use std::collections::VecDeque;
 
 use anyhow::Result;
-use memlens_common::{Field, FieldSet};
 
 use super::metadata::Metadata;
 use super::record::{Record, kind};
@@ -18,14 +17,6 @@ use crate::summary::{Counters, Names};
 
 /// Past this the earlier half takes effect, so that a file without rounds cannot fill memory.
 const MOST_PENDING: usize = 1 << 19;
-
-pub const TASK_FIELDS: FieldSet = FieldSet::of(&[
-    Field::Pid,
-    Field::Tid,
-    Field::Image,
-    Field::Comm,
-    Field::Process,
-]);
 
 #[derive(Default)]
 pub struct Timeline {

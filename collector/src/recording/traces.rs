@@ -32,6 +32,7 @@ impl Stretch {
             cpu: given(cpu),
             // A CPU's buffer names the first thread of a command, whose children write to it too.
             tid: given(tid).filter(|_| given(cpu).is_none()),
+            trusts_context: true,
             fallback_ns,
         };
         Some(Self {

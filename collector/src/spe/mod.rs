@@ -4,6 +4,7 @@ pub mod clock;
 pub mod data_src;
 pub mod decoder;
 pub mod info;
+pub mod live;
 pub mod packet;
 pub mod schedule;
 pub mod trace;

@@ -5,13 +5,26 @@ use std::collections::VecDeque;
 use crate::recording::sideband::Task;
 
 #[derive(Debug, Default)]
-pub struct Schedule(VecDeque<(u64, Task)>);
+pub struct Schedule(VecDeque<(u64, Option<Task>)>);
 
 impl Schedule {
     /// Some minutes of a busy CPU.
     const MOST_SWITCHES: usize = 1 << 20;
 
     pub fn switch(&mut self, time: u64, task: Task) {
+        self.push(time, Some(task));
+    }
+
+    /// Switches were lost between the last that is known and `time`.
+    pub fn lose_track(&mut self, time: u64) {
+        let known_until = self
+            .0
+            .back()
+            .map_or(time, |(since, _)| since.saturating_add(1));
+        self.push(known_until, None);
+    }
+
+    fn push(&mut self, time: u64, task: Option<Task>) {
         if self.0.back().is_none_or(|&(_, last)| last != task) {
             if self.0.len() == Self::MOST_SWITCHES {
                 self.0.pop_front();
@@ -27,6 +40,6 @@ impl Schedule {
             self.0.pop_front();
         }
         let &(since, task) = self.0.front()?;
-        (since <= time).then_some(task)
+        task.filter(|_| since <= time)
     }
 }

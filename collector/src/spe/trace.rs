@@ -40,6 +40,8 @@ pub struct Origin {
     pub cpu: Option<u32>,
     /// The thread, if the buffer belongs to one.
     pub tid: Option<u32>,
+    /// Context packets number threads as the initial pid namespace does.
+    pub trusts_context: bool,
     /// The time of samples that have no timestamp.
     pub fallback_ns: u64,
 }
@@ -116,7 +118,8 @@ fn fill(sample: &mut Sample, operation: &Operation, origin: &Origin, schedule: &
         _ => origin.fallback_ns,
     };
     let running = schedule.running_at(time);
-    let tid = (operation.context.or(origin.tid)).or(running.map(|task| task.tid));
+    let context = operation.context.filter(|_| origin.trusts_context);
+    let tid = (context.or(origin.tid)).or(running.map(|task| task.tid));
     let pid = running.and_then(|task: Task| (Some(task.tid) == tid).then_some(task.pid));
     sample[Field::Time] = time;
     sample[Field::Pid] = pid.map_or(Sample::UNKNOWN, u64::from);

@@ -45,6 +45,8 @@ counters! {
     truncations,
     /// Arm SPE buffers in which a sample was dropped because another was still in flight.
     collisions,
+    /// Times that records of context switches were lost, which leaves Arm SPE samples unowned.
+    lost_switches,
     /// Arm SPE packets that could not be decoded.
     bad_packets,
     /// Times that the kernel paused sampling because interrupts came too fast.

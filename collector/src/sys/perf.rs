@@ -79,6 +79,13 @@ impl Event {
         check(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
+    /// Stops and restarts an active event in one step, with this period.
+    pub fn restart(&self, period: u64) -> io::Result<()> {
+        // SAFETY: The descriptor is a perf event, and the kernel reads one word at the pointer.
+        check(unsafe { libc::ioctl(self.0.as_raw_fd(), bindings::PERIOD as _, &raw const period) })
+            .map(drop)
+    }
+
     /// Runs `program` for each sample until the event is closed.
     pub fn attach(&self, program: BorrowedFd<'_>) -> io::Result<()> {
         // SAFETY: As for `enable`.

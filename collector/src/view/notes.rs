@@ -72,6 +72,10 @@ fn losses(summary: &Summary) -> impl Iterator<Item = String> {
             samples.collisions,
             "SPE buffers had collisions, which drop samples after slow accesses. Raise -c",
         ),
+        (
+            samples.lost_switches,
+            "times threads switched faster than memlens could follow, so some samples have no thread or cgroup",
+        ),
         (samples.bad_packets, "bad SPE packets were skipped"),
         (
             samples.throttled,

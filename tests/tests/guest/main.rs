@@ -2,4 +2,5 @@
 //! `#[ignore]`d; run `cargo xtask test guest`.
 
 mod attribution;
+mod spe;
 mod test_pmu;

@@ -133,7 +133,7 @@ impl Kernel {
     }
 
     /// Attaches the programs that are named after these tracepoints, until `self` is dropped.
-    pub fn trace(&mut self, tracepoints: [&str; 2]) -> Result<()> {
+    pub fn trace<const N: usize>(&mut self, tracepoints: [&str; N]) -> Result<()> {
         tracepoints.into_iter().try_for_each(|name| {
             let mut attach = || {
                 let program = self.tracepoint(name)?;
@@ -155,6 +155,16 @@ impl Kernel {
         Ok(map
             .with_context(|| format!("the eBPF object lacks {name}"))?
             .try_into()?)
+    }
+
+    /// Has each context switch write its cgroup to the event whose descriptor is put in the array.
+    pub fn trace_switches(&mut self) -> Result<aya::maps::Array<MapData, i32>> {
+        self.trace(["sched_switch"])?;
+        // aya's own type for this map would open the events itself.
+        match self.ebpf.take_map("SWITCHES") {
+            Some(Map::PerfEventArray(map)) => Ok(Map::Array(map).try_into()?),
+            _ => Err(anyhow!("the eBPF object lacks SWITCHES")),
+        }
     }
 
     /// Maps the whole of an array into memory.

@@ -1,0 +1,267 @@
+//! Arm SPE through the test PMU's AUX buffer: live, and as perf records and decodes it.
+
+use std::collections::BTreeMap;
+
+use memlens_tests::guest::{BothKernels, Guest, Kernel, Outputs};
+use memlens_tests::summary::{assert_accounted, counter, key, number, rows, totals};
+use serde_json::Value;
+
+/// Loads from L1, L2, a peer, the system cache, RAM with a TLB miss and another chip; stores;
+/// a branch; and a load below the default threshold.
+const MIXED: &str = "\
+op=2 ip=0x401000 addr=0x7000 weight=40 source=0 issue_lat=3 translation_lat=1 repeat=10
+op=2 ip=0x401010 addr=0x7040 weight=50 source=8 events=0x1e repeat=9
+op=2 ip=0x401020 addr=0x7080 weight=130 source=9 events=0x1e repeat=8
+op=2 ip=0x401030 addr=0x70c0 weight=90 source=0xb events=0x11e repeat=7
+op=2 ip=0x401040 addr=0x7100 weight=400 source=0xe events=0x33e translation_lat=80 repeat=6
+op=2 ip=0x401050 addr=0x7140 weight=700 source=0xd events=0x71e repeat=5
+op=4 ip=0x401060 addr=0x7088 weight=35 repeat=4
+op=16 ip=0x401070 weight=60 repeat=3
+op=2 ip=0x401080 addr=0x7180 weight=8 source=0 repeat=2
+";
+const LOAD: &str = "op=2 ip=0x401000 addr=0x7000 weight=40 source=0";
+
+fn live(parameters: &str, options: &str, workload: &str) -> String {
+    format!(
+        "pmu spe {parameters}
+        start memlens -I 1h --format json {options}
+        {workload}
+        finish"
+    )
+}
+
+/// Each process is gone long before its samples are read.
+const SERVICES: &str = "
+    for name in web db; do cp $(which workload) /tmp/$name; done
+    in_cgroup shop/web /tmp/web fire three three
+    in_cgroup shop/db /tmp/db fire five
+    rmdir /sys/fs/cgroup/shop/db
+    fire 'op=2 weight=40 source=0 repeat=7'";
+
+fn guest(kernel: Kernel) -> Guest {
+    let who = "--by cgroup,pid,tid,cpu";
+    let damage = format!(
+        "on_cpu 0 sh -c \"printf '%s\\n' '{LOAD} repeat=3' '{LOAD} partial=1' >/proc/testpmu/fire\"
+        sleep 0.3
+        on_cpu 0 sh -c \"printf '%s\\n' '{LOAD} collision=1' '{LOAD} full=1' '{LOAD}' >/proc/testpmu/fire\""
+    );
+    let flood = "kill -STOP $PROFILER; workload fire flood; kill -CONT $PROFILER
+        sleep 1; workload fire stores";
+    Guest::new(kernel)
+        .file("mixed", MIXED)
+        .file("three", format!("{LOAD} repeat=3\n"))
+        .file("five", format!("{LOAD} repeat=5\n"))
+        .file("flood", format!("{LOAD} repeat=2000\n"))
+        .file("stores", "op=4 weight=35 repeat=4\n")
+        .step(
+            "default",
+            &live("", "--by level,snoop,tlb", "workload fire mixed"),
+        )
+        .step(
+            "pushed",
+            &live(
+                "",
+                "-e loads --filter 'weight > 100 && snoop == peer'",
+                "workload fire mixed",
+            ),
+        )
+        .step(
+            "raw",
+            &live("", "-e arm_spe_0/name=all/ -c 5000", "workload fire mixed"),
+        )
+        .step("context", &live("", who, SERVICES))
+        .step("switches", &live("context=0", who, SERVICES))
+        .step(
+            "selected",
+            &live("context=0", "--cgroup /shop/web", SERVICES),
+        )
+        .step(
+            "command",
+            "pmu spe context=0; memlens --format json --by symbol,pid -- workload fire here",
+        )
+        .file("here", "op=2 weight=40 source=0 repeat=5\n")
+        .step(
+            "contention",
+            &live("", "--contention", "workload fire mixed mixed"),
+        )
+        .step("damage", &live("", "", &damage))
+        .step("flood", &live("", "--table-size 16", flood))
+        .step(
+            "timely",
+            "pmu spe; start memlens -I 700ms -o /out/timely.json; workload fire five
+            await grep -q '\"rows\":\\[{' /out/timely.json; kill -KILL $PROFILER",
+        )
+        .step(
+            "hotplug",
+            &live(
+                "",
+                "--by cpu",
+                "for state in 0 1; do echo $state >/sys/devices/system/cpu/cpu1/online; done
+                sleep 1.5; workload fire three five",
+            ),
+        )
+}
+
+static GUESTS: BothKernels = BothKernels::new(guest);
+
+/// The step's summary, after checking that it holds all that the PMU wrote.
+fn summary(outputs: &Outputs, step: &str) -> Vec<Value> {
+    let (summaries, stats) = (outputs.step(step).json_lines(), outputs.stats(step));
+    assert_accounted(&summaries);
+    assert_eq!(
+        counter(&summaries, "seen"),
+        number(&stats, "/delivered"),
+        "{stats}"
+    );
+    summaries
+}
+
+fn samples_by(summaries: &[Value], keys: &[&str]) -> Vec<String> {
+    let mut sums = BTreeMap::<String, u64>::new();
+    for row in summaries.iter().flat_map(rows) {
+        let values: Vec<_> = keys.iter().map(|name| key(row, name)).collect();
+        *sums.entry(values.join(" ")).or_default() += number(row, "/samples");
+    }
+    sums.iter()
+        .map(|(key, sum)| format!("{key}: {sum}"))
+        .collect()
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn works_without_options_and_keeps_every_latency() {
+    for (_, outputs) in GUESTS.each() {
+        let summaries = summary(outputs, "default");
+        let expected = [
+            "loads L1 None: 10",
+            "loads L2 None: 9",
+            "loads L2 Peer: 8",
+            "loads L3 Hit: 7",
+            "loads N/A Peer: 5",
+            "loads RAM None: 6",
+            "stores N/A N/A: 4",
+        ];
+        assert_eq!(
+            samples_by(&summaries, &["event", "level", "snoop"]),
+            expected
+        );
+        let sum = |pointer| totals(&summaries, "event", pointer)["loads"];
+        assert_eq!(sum("/weight/sum"), 400 + 450 + 1040 + 630 + 2400 + 3500);
+        assert_eq!(sum("/issue_lat/sum"), 30);
+        assert_eq!(sum("/translation_lat/sum"), 10 + 480);
+        let period = number(&outputs.events("default")[0], "/period");
+        assert_eq!(sum("/events"), 45 * period);
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn the_hardware_drops_what_the_filter_would() {
+    for (_, outputs) in GUESTS.each() {
+        let summaries = summary(outputs, "pushed");
+        assert_eq!(counter(&summaries, "seen"), 8 + 6 + 5);
+        assert_eq!(counter(&summaries, "aggregated"), 8 + 5);
+        assert_eq!(summaries[0]["sources"][0]["threshold"], 101);
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn an_encoding_keeps_all_its_samples_at_the_rounded_period() {
+    for (_, outputs) in GUESTS.each() {
+        let summaries = summary(outputs, "raw");
+        let expected = ["all:loads: 47", "all:other: 3", "all:stores: 4"];
+        assert_eq!(samples_by(&summaries, &["event"]), expected);
+        assert_eq!(
+            totals(&summaries, "event", "/events")["all:other"],
+            3 * 4864
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn samples_get_thread_and_cgroup_with_or_without_context_packets() {
+    for (_, outputs) in GUESTS.each() {
+        for step in ["context", "switches"] {
+            let summaries = summary(outputs, step);
+            let expected = ["/ sh: 7", "/shop/db db: 5", "/shop/web web: 6"];
+            assert_eq!(
+                samples_by(&summaries, &["cgroup", "process"]),
+                expected,
+                "{step}"
+            );
+            assert_eq!(samples_by(&summaries, &["tid"]).len(), 4, "{step}");
+            assert_eq!(samples_by(&summaries, &["pid"]).len(), 3, "{step}");
+        }
+        let selected = summary(outputs, "selected");
+        assert_eq!(samples_by(&selected, &["cgroup"]), ["/shop/web: 6"]);
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn a_command_has_its_code_named() {
+    for (_, outputs) in GUESTS.each() {
+        let summaries = summary(outputs, "command");
+        assert_eq!(samples_by(&summaries, &["process"]), ["workload: 5"]);
+        assert!(
+            key(&rows(&summaries[0])[0], "symbol").contains("write"),
+            "{summaries:?}"
+        );
+    }
+}
+
+/// A report from the field: contention was empty on Arm, which has no HITM.
+#[test]
+#[ignore = "needs QEMU"]
+fn contention_comes_from_peer_snoops() {
+    for (_, outputs) in GUESTS.each() {
+        let line = &summary(outputs, "contention")[0]["contention"][0];
+        assert_eq!(line["address"], "0x7080");
+        assert_eq!([&line["peer"], &line["hitm"], &line["stores"]], [16, 0, 8]);
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn sampling_resumes_after_truncation_and_says_what_happened() {
+    for (_, outputs) in GUESTS.each() {
+        let damage = summary(outputs, "damage");
+        let counts = [
+            "aggregated",
+            "lost",
+            "truncations",
+            "collisions",
+            "bad_packets",
+        ];
+        assert_eq!(counts.map(|name| counter(&damage, name)), [5, 1, 1, 1, 0]);
+        outputs.step("damage").says("truncated").says("collisions");
+
+        let flood = summary(outputs, "flood");
+        let samples = totals(&flood, "event", "/samples");
+        assert!((100..2000).contains(&samples["loads"]), "{samples:?}");
+        assert_eq!(samples["stores"], 4);
+        assert!(counter(&flood, "truncations") > 0);
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn an_interval_does_not_wait_for_the_buffer_to_fill() {
+    for (_, outputs) in GUESTS.each() {
+        outputs.step("timely").success();
+        assert_eq!(counter(&outputs.json_lines("timely.json"), "aggregated"), 5);
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn a_cpu_that_comes_back_is_sampled_again() {
+    for (_, outputs) in GUESTS.each() {
+        assert_eq!(
+            samples_by(&summary(outputs, "hotplug"), &["cpu"]),
+            ["0: 3", "1: 5"]
+        );
+    }
+}
