@@ -5,6 +5,7 @@ pub mod cgroup;
 pub mod contention;
 pub mod expressions;
 pub mod guest;
+pub mod manual;
 pub mod paths;
 pub mod perfdata;
 pub mod profiler;
@@ -15,6 +16,7 @@ pub mod saved;
 pub mod service;
 pub mod subject;
 pub mod summary;
+pub mod terminal;
 pub mod workload;
 
 pub use programs::{memlens, perf, workload};

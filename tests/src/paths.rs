@@ -34,6 +34,11 @@ pub fn guest(name: &str) -> PathBuf {
     cache().join("guests").join(name)
 }
 
+/// Made-up summaries of a host with the three problems of the guide.
+pub fn simulated() -> PathBuf {
+    workspace().join("examples/simulated.jsonl")
+}
+
 /// Public recordings of real hardware. They are not part of the repository.
 pub fn recordings() -> PathBuf {
     workspace().join("../shared/recordings")

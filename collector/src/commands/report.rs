@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::cli::{FilterOptions, GroupingOptions, OutputOptions, TaskOptions, parse_duration};
-use crate::input::{Inputs, Query};
+use crate::input::{self, Inputs, Query};
 use crate::output::Format;
 use crate::saved::{Detail, TimeRange};
 
@@ -44,6 +44,9 @@ impl Report {
         let mut output = self.output.open(&self.grouping)?;
         let mut inputs = Inputs::new(&query);
         if let Some(length) = self.interval {
+            if self.files.iter().any(|path| input::is_recording(path)) {
+                output.origin.recordings.clone_from(&self.files);
+            }
             inputs.intervals(&self.files, length, &mut |it| output.write(&it))?;
         } else {
             let summary = match self.output.format() {

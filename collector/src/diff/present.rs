@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::judge::Verdict;
 use super::{Comparison, Event, Group, Kind, Line};
-use crate::summary::{Stats, Summary, Value};
+use crate::summary::{Key, Stats, Summary, Value};
 use crate::view::{Cell, Column, Finding, Measure, Report, Section, Statistic, Table};
 
 impl Verdict {
@@ -22,6 +22,14 @@ impl Verdict {
     }
 }
 
+impl Group<'_> {
+    /// Build ids tell files apart, but are too long for people.
+    fn shown_columns(&self) -> impl Iterator<Item = (usize, &'static str)> {
+        let columns = self.columns.iter().copied().enumerate();
+        columns.filter(|&(at, name)| at == 0 || name != Key::BuildId.name())
+    }
+}
+
 impl Line<'_> {
     fn is_finding(&self) -> bool {
         matches!(self.verdict, Verdict::Finding(_))
@@ -31,7 +39,7 @@ impl Line<'_> {
 impl Comparison<'_> {
     /// `top` is the number of lines in each table.
     pub fn report(&self, top: Option<usize>) -> Report {
-        let top = top.unwrap_or(if self.is_overview { 10 } else { 25 });
+        let top = top.unwrap_or(if self.is_overview { 5 } else { 25 });
         let [before, after] = self.sides.map(|side| {
             let start = humantime::format_rfc3339_seconds(side.start);
             format!(
@@ -45,7 +53,12 @@ impl Comparison<'_> {
         let sections = sampled.map(|event| {
             notes.extend(event.few_samples());
             let [before, after] = event.samples().map(Cell::Count);
-            let shown = |it: &&Group| self.is_overview || it.kind != Kind::Symptoms;
+            // The overview leaves out the tables in which nothing changed.
+            let shown = |group: &&Group| match group.kind {
+                Kind::Total => true,
+                _ if self.is_overview => group.lines.iter().any(Line::is_finding),
+                kind => kind == Kind::Keys,
+            };
             let tables = event
                 .groups
                 .iter()
@@ -82,7 +95,14 @@ impl Comparison<'_> {
             let mut leaders = leaders.filter_map(|group| Some((group, group.lines.first()?)));
             let total = leaders.next_back().filter(|(_, line)| line.is_finding());
             let leaders = leaders.filter(|(_, line)| line.is_finding());
-            let leader = leaders.min_by_key(|(group, _)| group.kind != Kind::Keys);
+            // The finest grouping in which a rate moved says most about the cause.
+            let rate = event.judge.measures()[0];
+            let leader = leaders.min_by_key(|(group, line)| {
+                (
+                    event.judge.change(rate, line.stats()).is_none(),
+                    group.kind != Kind::Keys,
+                )
+            });
             for (group, line) in total.into_iter().chain(leader) {
                 let moved = |it: &Measure| event.judge.change(*it, line.stats()).is_some();
                 let measure = event.judge.measures().into_iter().find(moved);
@@ -147,7 +167,7 @@ impl Event<'_> {
 
     fn table(&self, group: &Group, top: usize) -> Table {
         let measures = self.judge.measures();
-        let mut columns: Vec<_> = group.columns.iter().copied().map(Column::text).collect();
+        let mut columns: Vec<_> = group.shown_columns().map(|it| Column::text(it.1)).collect();
         columns.insert(0, Column::text("verdict"));
         for (index, measure) in measures.iter().enumerate() {
             let column = measure.column(self.judge.sides[1].summary, Some(self.source));
@@ -157,8 +177,11 @@ impl Event<'_> {
         }
         let row = |line: &Line| {
             let mut cells = vec![Cell::Key(Value::text(line.verdict.word()))];
-            let keys = line.key.iter().take(group.columns.len());
-            cells.extend(keys.cloned().map(Cell::Key));
+            cells.extend(
+                group
+                    .shown_columns()
+                    .map(|(at, _)| Cell::Key(line.key[at].clone())),
+            );
             for (index, &measure) in measures.iter().enumerate() {
                 let shift = self.judge.shift(measure, line.stats());
                 cells.extend([shift.before, shift.after]);
@@ -185,7 +208,9 @@ impl Event<'_> {
     /// "loads: latency per second fell 194-fold, from 65.3M to 337k cycles."
     pub(super) fn sentence(&self, group: &Group, line: &Line, measure: Measure) -> String {
         let shift = self.judge.shift(measure, line.stats());
-        let keys = group.columns.iter().zip(line.key.iter());
+        let keys = group
+            .shown_columns()
+            .map(|(at, name)| (name, &line.key[at]));
         let place: String = match group.kind {
             Kind::Symptoms => format!(", {}", line.key[0]),
             _ => keys
@@ -199,15 +224,18 @@ impl Event<'_> {
             Measure::Latency(_, statistic) => (format!("{} latency", statistic.name()), " cycles"),
             _ => ("events per second".to_owned(), ""),
         };
+        let (event, before, after) = (&self.source.event, shift.before, shift.after);
         let how = match shift.ratio.unwrap_or(1.0) {
-            0.0 => "fell".to_owned(),
-            f64::INFINITY => "rose".to_owned(),
+            0.0 => return format!("{event}{place}: {what} fell from {before}{unit} to none."),
+            f64::INFINITY => {
+                return format!("{event}{place}: {what} rose from none to {after}{unit}.");
+            }
             ratio @ ..0.5 => format!("fell {}-fold", Cell::Cycles(ratio.recip())),
             ratio @ ..1.0 => format!("fell {:.0}%", (1.0 - ratio) * 100.0),
             ratio @ ..2.0 => format!("rose {:.0}%", (ratio - 1.0) * 100.0),
             ratio => format!("rose {}-fold", Cell::Cycles(ratio)),
         };
-        let (event, before, after) = (&self.source.event, shift.before, shift.after);
+
         format!("{event}{place}: {what} {how}, from {before} to {after}{unit}.")
     }
 }

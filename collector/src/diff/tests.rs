@@ -87,8 +87,8 @@ fn rates_are_judged_before_shares_and_latency() {
         verdicts(&before, &after, Key::Level),
         [
             r#"L3 Finding("gone")"#,
-            r#"L1 Finding("share up")"#,
             r#"RAM Finding("share up, slower")"#,
+            r#"L1 Finding("share up")"#,
         ]
     );
     // L3 may be in "(other)".

@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 
 use self::open::Input;
+pub use self::open::is_recording;
 pub use self::query::Query;
 use crate::cgroup::{Cgroup, Cgroups};
 use crate::saved::{Detail, Merger, Reader};

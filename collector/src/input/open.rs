@@ -61,6 +61,13 @@ pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 
+/// A pipe cannot be looked at without being consumed, and counts as none.
+pub fn is_recording(path: &Path) -> bool {
+    !is_stdin(path)
+        && (path.is_file() || path.is_dir())
+        && matches!(Input::open(path), Ok(Input::Recording(_)))
+}
+
 /// What messages call the input.
 pub fn name(path: &Path) -> String {
     match is_stdin(path) {

@@ -11,7 +11,7 @@ use crate::output::text::printable;
 use crate::view::charts::{BINS_PER_OCTAVE, bin_start};
 use crate::view::{Cell, Charts, LevelBar};
 
-const NAME_WIDTH: usize = 23;
+const NAME_WIDTH: usize = 24;
 const NUMBERS_WIDTH: usize = 12;
 
 pub fn draw(frame: &mut Frame, area: Rect, charts: &Charts) {

@@ -16,7 +16,7 @@ use crate::summary::Facet;
 use crate::view::Cell;
 
 const NUMBER_WIDTH: usize = 9;
-const LEAST_NAME_WIDTH: usize = 26;
+const LEAST_NAME_WIDTH: usize = 32;
 
 pub struct Screen {
     /// "live", or the files' names.
@@ -82,14 +82,10 @@ impl Screen {
             first.extend(applies.then(|| Span::raw(flag).reversed().bold()));
         }
         let (seconds, samples) = (summary.duration.as_secs_f64(), summary.samples.seen);
-        let about = format!(
-            " {}, {seconds:.2} s, {} samples, {}",
-            summary.host,
-            Cell::Count(samples),
-            self.title
-        );
+        let (host, samples) = (printable(&summary.host), Cell::Count(samples));
+        first.push(format!(" {host}, {seconds:.2} s, {samples} samples, ").into());
         let used: usize = first.iter().map(Span::width).sum();
-        first.push(fit(&about, usize::from(width).saturating_sub(used)).into());
+        first.push(fit(&self.title, usize::from(width).saturating_sub(used)).into());
         let source = &state.page.source;
         let second = [
             Span::raw(printable(&source.event).into_owned()).bold(),
@@ -246,8 +242,8 @@ mod tests {
             for height in [0, 1, 3, 8, 16, 24] {
                 let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
                 terminal.draw(|it| screen.draw(it, &mut state)).unwrap();
-                let shown = terminal.backend().to_string().contains("/slow");
-                assert!(shown || width < 40 || height < 16, "{width}x{height}");
+                let shown = || terminal.backend().to_string().contains("/slow");
+                assert!(width < 40 || height < 16 || shown(), "{width}x{height}");
             }
         }
     }

@@ -125,9 +125,11 @@ impl Drill {
     }
 }
 
-/// A row's keys as one name, without the parts that are unknown.
+/// A row's keys as one name, without the parts that are unknown. A global needs no mapping.
 pub fn label(choice: &[(Key, Value)]) -> String {
     let known = choice.iter().filter(|(_, value)| *value != Value::Unknown);
+    let is_global = known.clone().any(|(key, _)| *key == Key::DataSymbol);
+    let known = known.filter(|(key, _)| !is_global || *key != Key::Mapping);
     let mut words: Vec<_> = known.map(|(_, value)| value.to_string()).collect();
     words.dedup();
     match words.is_empty() {

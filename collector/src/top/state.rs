@@ -93,6 +93,14 @@ impl State {
             }
         });
         self.page.sort(self.sort_column);
+        if self.page.lines.is_empty() && self.message.is_none() {
+            let advice = match self.drill.choices().next() {
+                _ if !self.filter.is_empty() => Some("Nothing matches the filter. Esc clears it."),
+                Some(_) => Some("No samples here just now: it is idle, or has ended."),
+                None => None,
+            };
+            self.message = advice.map(str::to_owned);
+        }
     }
 
     pub fn press(&mut self, key: KeyEvent) {

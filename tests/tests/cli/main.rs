@@ -2,6 +2,8 @@
 
 mod contention;
 mod decode;
+mod manual;
 mod mistakes;
 mod unbounded_keys;
+mod views;
 mod workloads;

@@ -2,5 +2,7 @@
 //! `#[ignore]`d; run `cargo xtask test guest`.
 
 mod attribution;
+mod doctor;
+mod manual;
 mod spe;
 mod test_pmu;

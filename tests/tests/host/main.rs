@@ -3,5 +3,7 @@
 
 mod attribution;
 mod collecting;
+mod doctor;
 mod recorded_code;
+mod top;
 mod workloads;

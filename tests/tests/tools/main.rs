@@ -1,3 +1,5 @@
 //! The binary against outside tools. Every test is `#[ignore]`d; run `cargo xtask test tools`.
 
+mod html;
 mod oracle;
+mod top;

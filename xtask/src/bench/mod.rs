@@ -7,6 +7,7 @@ mod figures;
 mod process;
 mod sampling;
 mod soak;
+mod views;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -36,6 +37,8 @@ pub struct Bench {
 enum Topic {
     /// The cost of a sample, of starting, and of staying loaded.
     Collector,
+    /// top, diff and the HTML report.
+    Views,
     /// A service's own cost, the size of its files, and reading a day of them.
     AlwaysOn,
     /// Twenty minutes of churn. It runs only when named.
@@ -85,7 +88,7 @@ impl Bench {
         let is_inner = env::var_os("MEMLENS_BENCH_PREPARED").is_some();
         let memlens = self.memlens.map_or_else(|| run::build_release(shell), Ok)?;
         if !is_inner {
-            apt::install(shell, &["bpftrace", "zstd"])?;
+            apt::install(shell, &["tmux", "bpftrace", "zstd"])?;
             perf::ensure(shell)?;
             cmd!(shell, "cargo build --quiet --workspace --bin workload")
                 .quiet()
@@ -123,6 +126,7 @@ impl Bench {
                 Topic::Soak if self.topics.is_empty() => {}
                 Topic::Soak => soak::run(&tools)?,
                 Topic::Attribution => attribution::run(&tools)?,
+                Topic::Views => views::run(&tools)?,
                 Topic::Collector => collector::run(&tools)?,
             }
         }

@@ -47,12 +47,7 @@ impl Running {
 
     /// The CPU time of its living threads so far. It is exact while they sleep.
     pub fn cpu_time(&self) -> Result<Duration> {
-        let mut total = 0;
-        for task in fs::read_dir(format!("/proc/{}/task", self.0.id()))? {
-            let text = fs::read_to_string(task?.path().join("schedstat"))?;
-            total += text.split(' ').next().unwrap_or_default().parse::<u64>()?;
-        }
-        Ok(Duration::from_nanos(total))
+        cpu_time_of(self.0.id())
     }
 
     pub fn anonymous_bytes(&self) -> Result<u64> {
@@ -74,6 +69,15 @@ impl Drop for Running {
         self.0.kill().ok();
         self.0.wait().ok();
     }
+}
+
+pub fn cpu_time_of(pid: u32) -> Result<Duration> {
+    let mut total = 0;
+    for task in fs::read_dir(format!("/proc/{pid}/task"))? {
+        let text = fs::read_to_string(task?.path().join("schedstat"))?;
+        total += text.split(' ').next().unwrap_or_default().parse::<u64>()?;
+    }
+    Ok(Duration::from_nanos(total))
 }
 
 /// The number after `name` in a file of /proc.

@@ -1,10 +1,10 @@
 //! The Debian packages that each part of `cargo xtask test` needs.
 
-pub const LINT: &[&str] = &["clang-format-22", "shellcheck"];
+pub const LINT: &[&str] = &["clang-format-22", "eslint", "node-typescript", "shellcheck"];
 
-pub const TOOLS: &[&str] = &["golang-go", "man-db", "systemd", "zstd"];
+pub const TOOLS: &[&str] = &["chromium", "tmux", "golang-go", "man-db", "systemd", "zstd"];
 
-pub const HOST: &[&str] = &[];
+pub const HOST: &[&str] = &["tmux"];
 
 pub const GUEST: &[&str] = &[
     "cpio",

@@ -14,6 +14,7 @@ pub fn run(shell: &Shell, tally: &mut Tally) -> Result<()> {
     };
     let c = files(&["*.c", "*.h"])?;
     let scripts = files(&["*.sh", ".ci/run"])?;
+    let browser = &files(&["*.js"])?;
     let checks = [
         ("rustfmt", cmd!(shell, "cargo fmt --all --check")),
         (
@@ -33,6 +34,18 @@ pub fn run(shell: &Shell, tally: &mut Tally) -> Result<()> {
         (
             "clang-format",
             cmd!(shell, "clang-format-22 --dry-run --Werror {c...}"),
+        ),
+        (
+            "eslint",
+            // Only Debian's own Node.js looks there by itself.
+            cmd!(shell, "eslint --format unix {browser...}").env("NODE_PATH", "/usr/share/nodejs"),
+        ),
+        (
+            "tsc",
+            cmd!(
+                shell,
+                "tsc --noEmit --allowJs --checkJs --strict --target es2020 --skipLibCheck {browser...}"
+            ),
         ),
         ("shellcheck", cmd!(shell, "shellcheck {scripts...}")),
     ];

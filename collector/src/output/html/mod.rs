@@ -7,7 +7,7 @@ use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write};
 
 use super::text::printable;
-use crate::view::{Document, Finding, LevelBar, LineMap, Pictures, Section, Table};
+use crate::view::{Cell, Document, Finding, LevelBar, LineMap, Pictures, Section, Table};
 
 /// Nothing may be fetched, whatever a name in the page says.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
@@ -152,6 +152,11 @@ fn levels(out: &mut impl Write, levels: &[LevelBar], pictures: &Pictures) -> io:
     writeln!(out, "</tbody></table></div>")
 }
 
+/// Only such a name may wrap.
+fn is_long(cell: &Cell) -> bool {
+    matches!(cell, Cell::Key(name) if name.as_str().is_some_and(|it| it.len() > 48))
+}
+
 fn table(out: &mut impl Write, table: &Table) -> io::Result<()> {
     write!(out, "<div class=\"scroll\"><table>")?;
     if !table.title.is_empty() {
@@ -169,6 +174,7 @@ fn table(out: &mut impl Write, table: &Table) -> io::Result<()> {
         for (cell, column) in row.iter().zip(&table.columns) {
             match cell.number() {
                 Some(number) => write!(out, "<td class=\"n\" data-v=\"{}\">{cell}", number as f32)?,
+                None if is_long(cell) => write!(out, "<td class=\"long\">{}", Text(cell))?,
                 None => write!(out, "<td{}>{}", class(column.numeric), Text(cell))?,
             }
             out.write_all(b"</td>")?;

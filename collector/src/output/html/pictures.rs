@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
 
-use humantime::format_rfc3339_seconds;
+use humantime::{format_rfc3339_millis, format_rfc3339_seconds};
 
 use crate::view::charts::{BINS_PER_OCTAVE, Histogram, axis_label, bin_start};
 use crate::view::{Cell, HeatMap};
@@ -50,7 +50,7 @@ pub fn axis(out: &mut impl Write, bins: Bins, octaves: usize) -> io::Result<()> 
 }
 
 pub fn heat_map(out: &mut impl Write, map: &HeatMap) -> io::Result<()> {
-    const ROW: usize = 6;
+    const ROW: usize = 8;
     let top_of = |bin: usize| (map.bins.end() - bin) * ROW;
     let height = top_of(*map.bins.start()) + ROW;
     write!(
@@ -82,7 +82,16 @@ pub fn heat_map(out: &mut impl Write, map: &HeatMap) -> io::Result<()> {
             "<text x=\"-8\" y=\"{y}\" text-anchor=\"end\">{label}</text>"
         )?;
     }
-    let [start, end] = [map.start, map.end].map(format_rfc3339_seconds);
+    let is_brief = map
+        .end
+        .duration_since(map.start)
+        .is_ok_and(|it| it.as_secs() < 10);
+    let format = if is_brief {
+        format_rfc3339_millis
+    } else {
+        format_rfc3339_seconds
+    };
+    let [start, end] = [map.start, map.end].map(format);
     let y = height + 15;
     writeln!(
         out,

@@ -119,9 +119,20 @@ pub fn about(summary: &Summary, origin: &Origin) -> Vec<Finding> {
         let place = cgroup.as_ref().map(|it| format!("; most of it is in {it}"));
         let event = (events.len() > 1).then(|| format!(" ({})", source.event));
         let [event, place] = [event, place].map(Option::unwrap_or_default);
+        // Where the lines are already shown, the next question is about the worst of them.
+        let lines = summary.contention.as_ref().map(|it| &it.lines);
+        let worst = lines
+            .and_then(|it| it.first())
+            .filter(|_| lead.options == "--contention");
+        let options = worst.map_or(lead.options.to_owned(), |line| {
+            format!(
+                "--filter 'cacheline == {:#x}' --by symbol,srcline",
+                line.address
+            )
+        });
         Finding {
             sentence: format!("{}{event}{place}.", lead.sentence),
-            next: Some(origin.command(cgroup.as_deref(), lead.options)),
+            next: Some(origin.command(cgroup.as_deref(), &options)),
         }
     };
     leads.into_iter().take(MOST).map(finding).collect()
