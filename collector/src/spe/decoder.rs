@@ -16,7 +16,6 @@ pub enum Kind {
 pub struct Operation {
     pub kind: Option<Kind>,
     pub pc: u64,
-    pub in_kernel: bool,
     pub address: u64,
     pub physical_address: u64,
     pub total_cycles: u16,
@@ -128,8 +127,8 @@ impl Decoder {
                     *operation = Operation::default();
                 }
                 let (non_secure, exception_level) = (payload >> 63 == 1, payload >> 61 & 3);
-                operation.in_kernel = non_secure && matches!(exception_level, 1 | 2);
-                operation.pc = extend(payload, operation.in_kernel);
+                let in_kernel = non_secure && matches!(exception_level, 1 | 2);
+                operation.pc = extend(payload, in_kernel);
             }
             Packet::Address { index: 2, payload } => {
                 operation.address = extend(payload, payload >> 52 & 0xf == 0xf);

@@ -143,7 +143,8 @@ fn access(random: &mut Rng, time: u64, cpu: u32, service: u32, tid: u32) -> (Sam
         kind: if store { Kind::Store } else { Kind::Load },
         pc: sample.ip,
         address: sample.addr,
-        events: events | Operation::default().events,
+        // perf 6.12 ignores the remote bit of a store, and later versions do not.
+        events: events & !(u32::from(store) * REMOTE) | Operation::default().events,
         source: (!store).then_some(source),
         cycles: [latency as u16, random.u16(1..20), random.u16(1..8)],
         context: None,

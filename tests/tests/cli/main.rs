@@ -4,6 +4,7 @@ mod contention;
 mod decode;
 mod manual;
 mod mistakes;
+mod report;
 mod unbounded_keys;
 mod views;
 mod workloads;

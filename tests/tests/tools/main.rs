@@ -3,3 +3,4 @@
 mod html;
 mod oracle;
 mod top;
+mod report;

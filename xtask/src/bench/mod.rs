@@ -5,6 +5,7 @@ mod attribution;
 mod collector;
 mod figures;
 mod process;
+mod recordings;
 mod sampling;
 mod soak;
 mod views;
@@ -39,6 +40,8 @@ enum Topic {
     Collector,
     /// top, diff and the HTML report.
     Views,
+    /// `memlens report` on perf.data, with and without Arm SPE.
+    Recordings,
     /// A service's own cost, the size of its files, and reading a day of them.
     AlwaysOn,
     /// Twenty minutes of churn. It runs only when named.
@@ -128,6 +131,7 @@ impl Bench {
                 Topic::Attribution => attribution::run(&tools)?,
                 Topic::Views => views::run(&tools)?,
                 Topic::Collector => collector::run(&tools)?,
+                Topic::Recordings => recordings::run(&tools)?,
             }
         }
         Ok(())
