@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hashbrown::{HashMap, HashSet};
@@ -17,6 +18,7 @@ use super::file::{MappedFile, changed_after};
 use super::machine::Machine;
 use super::open::{Handle, Held};
 use crate::recording::sideband::FileId;
+use crate::sys::bpf::release_free_memory;
 
 const MAX_BYTES: u64 = 48 << 20;
 
@@ -27,6 +29,8 @@ struct Entry {
     /// Nothing if the file could not be found, or is not the one that was mapped.
     binary: Option<Binary>,
     used: Instant,
+    /// Keeps its serial number for the next process that maps it.
+    _file: Arc<MappedFile>,
 }
 
 #[derive(Default)]
@@ -38,7 +42,7 @@ impl Binaries {
     /// Calls `read` with the binary, which `pid` has mapped.
     pub fn with<T>(
         &mut self,
-        file: &MappedFile,
+        file: &Arc<MappedFile>,
         pid: u32,
         machine: &Machine,
         read: impl FnOnce(&mut Binary) -> Option<T>,
@@ -48,7 +52,11 @@ impl Binaries {
         let entry = self.by_serial.entry(file.serial).or_insert_with(|| {
             grew = true;
             let binary = open(file, pid, machine);
-            Entry { binary, used }
+            Entry {
+                binary,
+                used,
+                _file: file.clone(),
+            }
         });
         entry.used = used;
         entry.binary.take_if(|binary| !binary.is_intact());
@@ -82,7 +90,14 @@ impl Binaries {
     pub fn close_idle(&mut self) -> HashSet<u64> {
         let missing = self.by_serial.extract_if(|_, it| it.binary.is_none());
         let missing = missing.map(|(serial, _)| serial).collect();
-        self.by_serial.retain(|_, it| it.used.elapsed() < MAX_IDLE);
+        if self
+            .by_serial
+            .extract_if(|_, it| it.used.elapsed() > MAX_IDLE)
+            .count()
+            > 0
+        {
+            release_free_memory();
+        }
         missing
     }
 }

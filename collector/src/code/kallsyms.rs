@@ -37,11 +37,12 @@ pub struct Kallsyms {
 }
 
 impl Kallsyms {
-    pub fn parse(text: impl BufRead) -> Self {
+    /// Variables are up to half of the table, so they are kept only `with_data`.
+    pub fn parse(text: impl BufRead, with_data: bool) -> Self {
         let (mut table, mut line) = (Self::default(), String::new());
         let mut text = text.take(MAX_TEXT_BYTES);
         while text.read_line(&mut line).is_ok_and(|length| length > 0) {
-            table.add(&line);
+            table.add(&line, with_data);
             line.clear();
         }
         // Of several names for one address the last is the function's, after any section markers.
@@ -53,7 +54,7 @@ impl Kallsyms {
         table
     }
 
-    fn add(&mut self, line: &str) -> Option<()> {
+    fn add(&mut self, line: &str, with_data: bool) -> Option<()> {
         let (address, rest) = line.split_once(' ')?;
         // Without the privilege to see addresses they are all 0.
         let address = u64::from_str_radix(address, 16)
@@ -66,6 +67,9 @@ impl Kallsyms {
         }
         // Padding before each function, and values that are not addresses.
         if name.starts_with("__pfx_") || name.starts_with('$') || kind.eq_ignore_ascii_case("a") {
+            return None;
+        }
+        if !with_data && !matches!(kind, "t" | "T" | "w" | "W") {
             return None;
         }
         match module {

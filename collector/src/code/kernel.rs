@@ -11,6 +11,7 @@ use super::elf::{build_id_in_notes, is_recorded_id};
 use super::kallsyms::Kallsyms;
 use super::machine::Machine;
 use crate::recording::sideband::{Change, FileId, Mmap};
+use crate::sys::bpf::release_free_memory;
 
 pub const KERNEL: &str = "[kernel]";
 const RECORDED_IMAGE: &str = "[kernel.kallsyms]";
@@ -47,6 +48,7 @@ pub struct Kernel {
     regions: BTreeMap<u64, (Region, Option<Vec<u8>>)>,
     /// Read when first needed, which takes some 40 ms.
     table: Option<Table>,
+    with_data: bool,
 }
 
 struct Table {
@@ -60,20 +62,22 @@ struct Table {
 }
 
 impl Table {
-    fn new(file: Option<File>, running: bool) -> Self {
-        let parse = |file| Kallsyms::parse(BufReader::with_capacity(1 << 16, file));
+    fn new(file: Option<File>, running: bool, with_data: bool) -> Self {
+        let parse = |file| Kallsyms::parse(BufReader::with_capacity(1 << 16, file), with_data);
+        let (modules, symbols) = (loaded_modules(), file.map(parse).unwrap_or_default());
+        release_free_memory();
         Self {
-            modules: loaded_modules(),
-            symbols: file.map(parse).unwrap_or_default(),
+            modules,
+            symbols,
             running,
             build_id: build_id_at("/sys/kernel/notes"),
             stale: false,
         }
     }
 
-    fn running() -> Self {
+    fn running(with_data: bool) -> Self {
         static EXPLAINED: Once = Once::new();
-        let table = Self::new(File::open("/proc/kallsyms").ok(), true);
+        let table = Self::new(File::open("/proc/kallsyms").ok(), true, with_data);
         if table.symbols.is_empty() {
             EXPLAINED.call_once(|| {
                 crate::notice(
@@ -85,10 +89,14 @@ impl Table {
         table
     }
 
-    fn recorded(build_id: Option<&[u8]>) -> Self {
+    fn recorded(build_id: Option<&[u8]>, with_data: bool) -> Self {
         match build_id {
-            Some(id) if is_id_at(id, "/sys/kernel/notes") => Self::running(),
-            id => Self::new(id.and_then(|id| in_perf_cache(id, "kallsyms")), false),
+            Some(id) if is_id_at(id, "/sys/kernel/notes") => Self::running(with_data),
+            id => Self::new(
+                id.and_then(|id| in_perf_cache(id, "kallsyms")),
+                false,
+                with_data,
+            ),
         }
     }
 }
@@ -142,13 +150,23 @@ impl Kernel {
         table.stale
     }
 
+    /// A variable, and the distance from its start.
+    pub fn variable(&mut self, address: u64, machine: &Machine) -> Option<(String, u64)> {
+        if !self.with_data {
+            (self.with_data, self.table) = (true, None);
+        }
+        self.name(address, machine).symbol
+    }
+
     pub fn name(&mut self, address: u64, machine: &Machine) -> KernelName {
         if !machine.live {
             return self.recorded_name(address, machine);
         }
         self.table
             .take_if(|it| it.stale && !it.symbols.in_image(address));
-        let table = self.table.get_or_insert_with(Table::running);
+        let table = self
+            .table
+            .get_or_insert_with(|| Table::running(self.with_data));
         let symbol = table.symbols.find(address);
         KernelName {
             object: symbol
@@ -172,7 +190,7 @@ impl Kernel {
                 .or_else(|| listed(RECORDED_IMAGE.as_ref()))
         };
         if self.table.is_none() {
-            self.table = Some(Table::recorded(image_id().as_deref()));
+            self.table = Some(Table::recorded(image_id().as_deref(), self.with_data));
         }
         let table = self.table.as_ref().expect("it was just read");
         let mut name = KernelName {

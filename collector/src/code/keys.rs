@@ -41,7 +41,7 @@ impl Code {
                 let place = self.code_place(pid, address_in(sample, Field::Ip)?, during);
                 match key {
                     Key::Symbol => self.code_name(&place).symbol,
-                    Key::Dso => self.code_name(&place).dso,
+                    Key::Dso => self.naming.dso(&place, &self.machine),
                     Key::BuildId => self.code_name(&place).build_id,
                     _ => self
                         .source_line(&place)

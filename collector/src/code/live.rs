@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io, mem};
 
 use anyhow::{Context, Result};
@@ -41,6 +41,9 @@ const MAX_WAITING_EVENTS: usize = 200_000;
 /// Processes beyond this many mappings are read only once they are sampled.
 const MAX_SURVEYED_MAPPINGS: usize = 30_000;
 
+/// Surveys that followed each other closely would cause the losses that they make up for.
+const SURVEY_PAUSE: Duration = Duration::from_secs(5);
+
 /// Lets the records of one `exec` gather.
 const NAP: Duration = Duration::from_millis(2);
 
@@ -60,6 +63,8 @@ struct Reader {
     ring_bytes: usize,
     watcher: Watcher,
     last_read: u64,
+    /// Whether records have been lost since the last survey.
+    in_doubt: bool,
 }
 
 impl Reader {
@@ -94,6 +99,7 @@ impl Reader {
     }
 
     fn lose(&mut self, since: u64) {
+        self.in_doubt = true;
         let lost = |time| Event {
             time,
             pid: 0,
@@ -146,7 +152,12 @@ impl Shared {
     }
 
     fn watch(&self) {
+        let mut next_survey = Instant::now();
         while !self.stopping.load(Ordering::Relaxed) {
+            if Instant::now() >= next_survey && mem::take(&mut self.reader().in_doubt) {
+                self.survey(&[]);
+                next_survey = Instant::now() + SURVEY_PAUSE;
+            }
             let events: Vec<_> = self
                 .reader()
                 .channels
@@ -189,6 +200,7 @@ impl Live {
                 .max(rustix::param::page_size()),
             watcher: Watcher::default(),
             last_read: now_ns(),
+            in_doubt: false,
         };
         let shared = Arc::new(Shared {
             reader: Mutex::new(reader),

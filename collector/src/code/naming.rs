@@ -49,7 +49,7 @@ impl Place {
     }
 
     /// The process, the file and the offset in it.
-    fn in_file(&self) -> Option<(u32, &MappedFile, u64)> {
+    fn in_file(&self) -> Option<(u32, &Arc<MappedFile>, u64)> {
         match self {
             Self::User {
                 pid,
@@ -215,6 +215,14 @@ impl Naming {
         name
     }
 
+    /// Opens no file.
+    pub fn dso(&mut self, place: &Place, machine: &Machine) -> Option<Arc<str>> {
+        match place.in_file() {
+            Some((_, file, _)) => Some(file.name.clone()),
+            None => self.code(place, machine).dso,
+        }
+    }
+
     pub fn source_line(&mut self, place: &Place, machine: &Machine) -> Option<Arc<str>> {
         let (pid, file, offset) = place.in_file()?;
         let spot = (Some(file.serial), offset);
@@ -232,7 +240,7 @@ impl Naming {
 
     pub fn data_symbol(&mut self, place: &Place, machine: &Machine) -> Option<Arc<str>> {
         let (name, offset) = match place {
-            Place::Kernel(address) => self.kernel.name(*address, machine).symbol?,
+            Place::Kernel(address) => self.kernel.variable(*address, machine)?,
             _ => {
                 let (pid, file, offset) = place.in_file()?;
                 let symbol = self

@@ -50,11 +50,12 @@ static GUESTS: BothKernels = BothKernels::new(|kernel| {
         .step(
             "kernel",
             &format!(
-                r#"start memlens -I 1h --format json --by symbol,dso,mapping
+                r#"start memlens -I 1h --format json --by symbol,dso,mapping,data_symbol
                 grep -m1 ' T vfs_read$' /proc/kallsyms >symbols
                 grep -m1 ' t [^_].*\[testpmu\]' /proc/kallsyms | tee /out/module >>symbols
+                variable=$(grep -m1 ' D init_task$' /proc/kallsyms | cut -d' ' -f1 | sed 's/0$/8/')
                 while read -r address _; do
-                    fire "data_src={LOAD} weight=50 ip=0x$address addr=0x$address"
+                    fire "data_src={LOAD} weight=50 ip=0x$address addr=0x$variable"
                 done <symbols
                 finish"#
             ),
@@ -115,6 +116,8 @@ fn memory_on_a_node_without_cpus_has_that_node() {
 fn the_kernel_and_its_modules_are_named() {
     for (_, outputs) in GUESTS.each() {
         let tally = Tally::of(&[outputs.step("kernel").json()], "symbol,dso,mapping");
+        let data = Tally::of(&[outputs.step("kernel").json()], "data_symbol");
+        assert_eq!(json!(data.0), json!({"init_task+0x8": 2}));
         let listed = outputs.text("module");
         let in_module = format!(
             "{} [testpmu] [kernel]",

@@ -1,7 +1,7 @@
 //! Page faults in known functions and mappings, attributed live.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 
 use memlens_tests::profiler::Profiler;
@@ -31,10 +31,14 @@ fn waiting(command: &[&str]) -> Child {
         .stdin(Stdio::piped())
         .stdout(Stdio::piped());
     let mut child = subject.spawn().unwrap();
+    await_line(&mut child);
+    child
+}
+
+fn await_line(child: &mut Child) {
     BufReader::new(child.stdout.as_mut().unwrap())
         .read_line(&mut String::new())
         .unwrap();
-    child
 }
 
 /// A command that runs `script` where `/mnt` and `/tmp` are its own, with a subject in the first.
@@ -292,11 +296,13 @@ fn lost_records_are_reported_and_collection_recovers() {
     let subjects = Subjects::default();
     let program = subjects.program("subject", &[]);
     let profiler = Profiler::of_faults(memlens().args(["--by", "symbol,mapping"]));
-    let mut survivor = waiting(&[&program, "wait", "filled", "sleep", "500"]);
+    let mut survivor = waiting(&[&program, "wait", "filled", "wait"]);
     profiler.while_stopped(|| drop(subjects.shell("./subject children 1500 exec ./subject")));
     assert!(counter(&profiler.catch_up(), "lost_mappings") > 0);
-    survivor.wait().unwrap();
+    survivor.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
+    await_line(&mut survivor);
     Tally::of(&profiler.catch_up(), "symbol,mapping").has(&format!("touch_filled {program}"), 1);
+    survivor.wait().unwrap();
 }
 
 #[test]
@@ -356,6 +362,20 @@ fn the_default_view_shows_code_and_mappings_and_admits_to_no_contention_data() {
             "{expected} in {output}"
         );
     }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_program_that_runs_again_and_again_is_read_once() {
+    let subjects = Subjects::default();
+    let program = subjects.program("subject", &[]);
+    let profiler = Profiler::of_faults(memlens().args(["--by", "symbol"]));
+    for _ in 0..3 {
+        subjects.shell("./subject heap");
+        assert!(Tally::of(&profiler.catch_up(), "symbol").0["touch_heap"] >= PAGES);
+    }
+    let maps = fs::read_to_string(format!("/proc/{}/maps", profiler.pid())).unwrap();
+    assert_eq!(maps.matches(&program).count(), 1);
 }
 
 #[test]

@@ -148,6 +148,8 @@ fn footprint(tools: &Tools) -> Result<()> {
     ] {
         let mut memlens = tools.memlens(&format!("-e page-faults -d 1h {options}"));
         let memlens = Running::start(memlens.stdout(Stdio::null()))?;
+        // Loading the program parses the kernel's types, and then frees them.
+        sleep(Duration::from_secs(1));
         let mut programs = Command::new("sh");
         programs.args(["-c", &format!("for _ in $(seq 40); do {script}; done")]);
         let mut programs = Running::start(

@@ -19,7 +19,7 @@ ffffffffc0001000 t ext4_read\t[ext4]
 
 #[test]
 fn kernel_symbols_have_their_module_and_do_not_reach_past_it() {
-    let table = Kallsyms::parse(KALLSYMS.as_bytes());
+    let table = Kallsyms::parse(KALLSYMS.as_bytes(), true);
     let find = |address| {
         table
             .find(address)
@@ -39,7 +39,7 @@ fn kernel_symbols_have_their_module_and_do_not_reach_past_it() {
     ] {
         assert_eq!(find(address), None);
     }
-    assert!(Kallsyms::parse(&b"0000000000000000 T hidden\n"[..]).is_empty());
+    assert!(Kallsyms::parse(&b"0000000000000000 T hidden\n"[..], true).is_empty());
 }
 
 #[test]
