@@ -63,3 +63,19 @@ pub(crate) fn prepared<P: AsRef<Path>>(path: P) -> P {
     );
     path
 }
+
+/// A program of Debian's `prometheus` package: `prometheus` or `promtool`.
+pub fn prometheus_path(name: &str) -> PathBuf {
+    prepared(paths::cache().join("readers/usr/bin").join(name))
+}
+
+pub fn flamegraph() -> Command {
+    let mut command = Command::new("perl");
+    let script = paths::cache().join("readers/usr/share/perl5/Devel/NYTProf/flamegraph.pl");
+    command.arg(prepared(script));
+    command
+}
+
+pub fn duckdb() -> Command {
+    Command::new(prepared(paths::cache().join("duckdb/duckdb_cli/duckdb")))
+}

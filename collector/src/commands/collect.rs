@@ -72,8 +72,9 @@ impl Collect {
         let mut due = began + interval;
         let ran_its_time = loop {
             let is_due = supervisor.collect_until(due.min(end), ending.fd())?;
-            if ending.has_come() || (is_due && due >= end) {
-                break is_due;
+            let is_over = is_due && due >= end;
+            if ending.has_come() || is_over {
+                break is_over;
             }
             sinks.show_state(supervisor.down());
             if is_due {

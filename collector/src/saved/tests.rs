@@ -214,12 +214,12 @@ fn damaged_summaries_never_cause_a_panic() {
     } else {
         fastrand::u64(..1 << 60)
     };
-    let sample = include_str!("../../../tests/data/saved-format-1.jsonl");
+    let sample = fs::read_to_string("../tests/data/saved-format-1.jsonl").unwrap();
     for seed in first_seed.. {
         if seed - first_seed >= 300 && std::time::Instant::now() > deadline {
             break;
         }
-        let text = damage(sample, &mut fastrand::Rng::with_seed(seed));
+        let text = damage(&sample, &mut fastrand::Rng::with_seed(seed));
         let outcome = std::panic::catch_unwind(|| -> anyhow::Result<()> {
             let mut merger = Merger::default();
             totals(TimeRange::default()).read(text.as_slice(), "", &mut |it| merger.add(it))?;

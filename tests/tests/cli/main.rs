@@ -5,6 +5,8 @@ mod decode;
 mod manual;
 mod mistakes;
 mod report;
+mod saved;
+mod service;
 mod unbounded_keys;
 mod views;
 mod workloads;

@@ -3,6 +3,8 @@
 
 mod attribution;
 mod doctor;
+mod fleet;
 mod manual;
+mod service;
 mod spe;
 mod test_pmu;

@@ -5,5 +5,6 @@ mod attribution;
 mod collecting;
 mod doctor;
 mod recorded_code;
+mod service;
 mod top;
 mod workloads;

@@ -2,5 +2,7 @@
 
 mod html;
 mod oracle;
-mod top;
+mod packaging;
+mod readers;
 mod report;
+mod top;

@@ -4,7 +4,7 @@ pub const LINT: &[&str] = &["clang-format-22", "eslint", "node-typescript", "she
 
 pub const TOOLS: &[&str] = &["chromium", "tmux", "golang-go", "man-db", "systemd", "zstd"];
 
-pub const HOST: &[&str] = &["tmux"];
+pub const HOST: &[&str] = &["bpftool", "tmux"];
 
 pub const GUEST: &[&str] = &[
     "cpio",
