@@ -64,12 +64,17 @@ pub fn write_table(out: &mut impl Write, table: &Table) -> io::Result<()> {
         texts.collect()
     });
     let lines: Vec<Vec<String>> = [headings].into_iter().chain(rows).collect();
-    let width = |column: usize| lines.iter().map(|line| line[column].width()).max();
+    // One long name, such as a C++ template's, must not widen every line.
+    const MAX_ALIGNED: usize = 64;
+    let width = |column: usize| {
+        let widths = lines.iter().map(|line| line[column].width());
+        Some(widths.max()?.min(MAX_ALIGNED))
+    };
     let widths: Vec<_> = (0..order.len()).filter_map(width).collect();
     for cells in &lines {
         let mut line = String::new();
         for &column in &order {
-            let padding = " ".repeat(widths[column] - cells[column].width());
+            let padding = " ".repeat(widths[column].saturating_sub(cells[column].width()));
             if table.columns[column].numeric {
                 line.extend(["  ", &padding, &cells[column]]);
             } else {

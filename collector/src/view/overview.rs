@@ -79,11 +79,26 @@ pub fn tables(summary: &Summary, top: Option<usize>) -> Vec<Vec<Table>> {
             if (by_level && !source.reports(Facet::Level)) || table.rows.iter().all(unknown) {
                 table.rows.clear();
             }
+            table.rows.iter_mut().flatten().for_each(shorten);
         }
         all.push(tables);
     }
     all.push(sources.iter().map(|it| symptoms(summary, it)).collect());
     all
+}
+
+/// Keeps both ends, which tell paths and generic functions apart. `--by` shows names whole.
+fn shorten(cell: &mut Cell) {
+    const KEPT_AT_EACH_END: usize = 50;
+    if let Cell::Key(Value::Text(text)) = cell {
+        let mut places = text.char_indices().map(|(place, _)| place);
+        if let Some((head, tail)) = places
+            .nth(KEPT_AT_EACH_END)
+            .zip(places.nth_back(KEPT_AT_EACH_END))
+        {
+            *text = format!("{}…{}", &text[..head], &text[tail..]).into();
+        }
+    }
 }
 
 fn symptoms(summary: &Summary, source: &Source) -> Table {
