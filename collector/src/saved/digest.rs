@@ -13,6 +13,7 @@ use anyhow::{Result, ensure};
 use super::directory::frame;
 use super::{Detail, Reader};
 use crate::summary::Summary;
+use crate::sys::bpf::release_free_memory;
 
 const MAGIC: [u8; 4] = 0x184d_2a5c_u32.to_le_bytes();
 const MAX_BYTES: usize = 16 << 20;
@@ -48,7 +49,7 @@ pub fn read(file: &File) -> Option<Vec<Summary>> {
         totals.push(total);
         Ok(())
     });
-    matches!(notice, Ok(None)).then_some(totals)
+    (matches!(notice, Ok(None)) && !totals.is_empty()).then_some(totals)
 }
 
 /// The bytes to append to a file of whole frames that is `length` long. It is read from its cursor.
@@ -57,12 +58,20 @@ pub fn make(file: &File, length: u64) -> Result<Vec<u8>> {
         detail: Detail::Totals,
         ..Reader::default()
     };
+    let limit = MAX_BYTES.min(4096 + length as usize / 3);
     let mut content = Vec::new();
-    reader.read_with(BufReader::new(file), 1, &mut |total| {
+    let outcome = reader.read_with(BufReader::new(file), 1, &mut |total| {
         content.extend(frame(&total)?);
-        ensure!(content.len() <= MAX_BYTES, "its keys repeat too little");
+        ensure!(content.len() <= limit, "the keys repeat too little");
         Ok(())
-    })?;
+    });
+    release_free_memory();
+    if content.len() > limit {
+        // It would cost more than it saves. An empty one still marks the file as finished.
+        content.clear();
+    } else {
+        outcome?;
+    }
     Ok([
         &header(content.len() + 8)[..],
         &content,

@@ -134,14 +134,11 @@ struct Run {
 }
 
 impl Run {
-    /// Wide keys such as addresses repeat little, and the caller may be about to drop them.
-    const MAX_ROWS: usize = 20_000;
-
     fn add(&mut self, summary: Summary, visit: Visit<'_>) -> Result<()> {
         let shape = (&summary.host, &summary.by, &summary.sources);
-        if shape != (&self.host, &self.by, &self.sources)
-            || self.merger.row_count() > Self::MAX_ROWS
-        {
+        // Keys such as pids repeat little, and a run of them would only grow.
+        let max_rows = (3 * summary.rows.len()).max(2048);
+        if shape != (&self.host, &self.by, &self.sources) || self.merger.row_count() > max_rows {
             self.end(visit)?;
             (self.host, self.by, self.sources) =
                 (shape.0.clone(), shape.1.clone(), shape.2.clone());

@@ -187,6 +187,21 @@ fn a_digest_stands_in_only_for_a_whole_file() {
 }
 
 #[test]
+fn keys_that_never_repeat_get_an_empty_digest_and_are_read_in_full() {
+    let root = tempfile::tempdir().unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    let cgroups = (0..1000).map(|_| (format!("/{}", random.u64(..)), 1));
+    let mut directory = Directory::open(root.path(), "a", ROOMY).unwrap();
+    directory.append(&example(0, cgroups)).unwrap();
+    drop(directory);
+    let path = &files(root.path())[0];
+    let length = path.metadata().unwrap().len();
+    save(root.path(), ROOMY, 1..2);
+    assert_eq!(path.metadata().unwrap().len(), length + 16);
+    assert_eq!(read(path, totals(TimeRange::default())).0, [1000]);
+}
+
+#[test]
 fn many_batches_come_back_in_order() {
     let mut text = Vec::new();
     for number in 0..2000 {
