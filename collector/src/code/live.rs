@@ -92,7 +92,8 @@ impl Reader {
         records
             .iter()
             .for_each(|record| self.watcher.record(record));
-        if self.watcher.events.len() > MAX_WAITING_EVENTS {
+        if self.watcher.events.len().max(self.watcher.weight) > MAX_WAITING_EVENTS {
+            self.watcher.weight = 0;
             let since = self.watcher.events.drain(..).map(|event| event.time).min();
             self.lose(since.unwrap_or(began));
         }
@@ -309,6 +310,7 @@ impl Live {
         let mut reader = self.shared.reader();
         reader.read();
         events.extend(mem::take(&mut reader.watcher.events));
+        reader.watcher.weight = 0;
         reader.last_read
     }
 }

@@ -58,7 +58,7 @@ impl Image {
         }
     }
 
-    fn map(&mut self, mut range: Range<u64>, time: u64, mut backing: &Backing) {
+    fn map(&mut self, mut range: Range<u64>, time: u64, mut backing: &Backing) -> usize {
         let is_file = matches!(backing, Backing::File { .. });
         let anonymous = *backing == Backing::Anonymous;
         self.heap = match self.heap {
@@ -85,7 +85,7 @@ impl Image {
             _ if *backing == Backing::Heap => HeapSearch::Over,
             ref search => search.clone(),
         };
-        Arc::make_mut(&mut self.space).map(range, time, backing);
+        Arc::make_mut(&mut self.space).map(range, time, backing)
     }
 }
 
@@ -148,19 +148,18 @@ impl Processes {
             What::Map { range, backing } => {
                 let image = process.current();
                 if Arc::strong_count(&image.space) > 1 {
-                    self.growth += image.space.spans();
+                    self.growth += image.space.layers();
                 }
-                image.map(range, time, &backing);
+                self.growth += image.map(range, time, &backing);
             }
             What::Found { began, mappings } => {
                 // After an exec in mid-read, they may be the old program's.
                 let image = process.current();
                 if image.since <= began {
-                    self.growth += mappings.len();
                     image.inspected = began;
                     let space = Arc::make_mut(&mut image.space);
                     for (range, backing) in mappings {
-                        space.found(range, began, &backing);
+                        self.growth += space.found(range, began, &backing);
                     }
                 }
             }

@@ -45,6 +45,16 @@ impl Backing {
         matches!(self, Self::Anonymous | Self::Heap | Self::Stack)
     }
 
+    /// The memory that a mapping of it takes, counted in ordinary mappings.
+    pub fn weight(&self) -> usize {
+        let name = match self {
+            Self::File { file, .. } => &*file.label,
+            Self::Special(name) => name,
+            _ => "",
+        };
+        1 + name.len().saturating_sub(128) / 32
+    }
+
     /// Whether code here would be a runtime's own making.
     pub fn may_be_generated(&self) -> bool {
         match self {
@@ -119,26 +129,25 @@ pub struct Space {
 }
 
 impl Space {
-    /// Records a mapping made at `time`.
-    pub fn map(&mut self, range: Range<u64>, time: u64, backing: &Backing) {
+    /// Records a mapping made at `time`. Returns at least the weight that this added.
+    pub fn map(&mut self, range: Range<u64>, time: u64, backing: &Backing) -> usize {
         // A stack grows after the fault that needs it, so its record follows the sample.
         let fresh_since = if *backing == Backing::Stack { 0 } else { time };
-        self.insert(range, backing, time, fresh_since);
+        self.insert(range, backing, time, fresh_since)
     }
 
     /// Records a mapping that was found in place at `time`. Where no record has told of any other,
     /// it was there all along.
-    pub fn found(&mut self, range: Range<u64>, time: u64, backing: &Backing) {
-        self.insert(range, backing, time, 0);
+    pub fn found(&mut self, range: Range<u64>, time: u64, backing: &Backing) -> usize {
+        self.insert(range, backing, time, 0)
     }
 
-    fn insert(&mut self, range: Range<u64>, backing: &Backing, time: u64, fresh: u64) {
+    fn insert(&mut self, range: Range<u64>, backing: &Backing, time: u64, fresh: u64) -> usize {
         if range.is_empty() {
-            return;
+            return 0;
         }
         self.changed = self.changed.max(time);
-        self.split_at(range.start);
-        self.split_at(range.end);
+        let copied = self.split_at(range.start) + self.split_at(range.end);
         let mut reached = range.start;
         let mut gaps = SmallVec::<[Range<u64>; 2]>::new();
         for (&start, span) in self.spans.range_mut(range.clone()) {
@@ -147,22 +156,26 @@ impl Space {
             reached = span.end;
         }
         gaps.push(reached..range.end);
+        let added = copied + 2 * gaps.len() * backing.weight();
         for Range { start, end } in gaps.into_iter().filter(|gap| !gap.is_empty()) {
             let (since, backing) = (fresh, backing.clone());
             let layers = smallvec![Layer { since, backing }];
             self.spans.insert(start, Span { end, layers });
         }
         self.coalesce(range);
+        added
     }
 
-    fn split_at(&mut self, address: u64) {
-        if let Some((_, span)) = self.spans.range_mut(..address).next_back()
-            && span.end > address
-        {
-            let upper = span.clone();
-            span.end = address;
-            self.spans.insert(address, upper);
-        }
+    /// Returns how many layers it copied.
+    fn split_at(&mut self, address: u64) -> usize {
+        let below = self.spans.range_mut(..address).next_back();
+        let Some((_, span)) = below.filter(|(_, span)| span.end > address) else {
+            return 0;
+        };
+        let (upper, copied) = (span.clone(), span.layers.len());
+        span.end = address;
+        self.spans.insert(address, upper);
+        copied
     }
 
     fn coalesce(&mut self, range: Range<u64>) {
@@ -231,10 +244,7 @@ impl Space {
 
     /// A measure of the memory in use.
     pub fn layers(&self) -> usize {
-        self.spans.values().map(|span| span.layers.len()).sum()
-    }
-
-    pub fn spans(&self) -> usize {
-        self.spans.len()
+        let layers = self.spans.values().flat_map(|span| &span.layers);
+        layers.map(|layer| layer.backing.weight()).sum()
     }
 }

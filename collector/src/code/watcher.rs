@@ -83,6 +83,8 @@ pub fn parse_mapping(pid: u32, line: &[u8]) -> Option<Mmap> {
 #[derive(Default)]
 pub struct Watcher {
     pub events: Vec<Event>,
+    /// The weight of the mappings in `events`.
+    pub weight: usize,
     /// Set when the kernel adds or removes code of its own making.
     pub kernel_changed: bool,
     files: Files,
@@ -135,6 +137,7 @@ impl Watcher {
 
     fn backing(&mut self, mmap: &Mmap, time: u64, max_held: fn() -> usize) -> Backing {
         let backing = backing_of(mmap, &mut self.files);
+        self.weight += backing.weight();
         let pid = mmap.task.pid;
         if !mmap.executable || pid == 0 {
             return backing;

@@ -62,7 +62,7 @@ fn losses(summary: &Summary) -> impl Iterator<Item = String> {
         ),
         (
             samples.lost_mappings,
-            "times processes mapped memory faster than memlens could follow, so some code and data is unknown",
+            "times memlens missed new mappings, in a burst or on a CPU that came online, so some code and data is unknown",
         ),
         (
             samples.truncations,

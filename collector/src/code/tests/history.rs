@@ -199,3 +199,18 @@ fn churn_is_bounded_and_spares_the_living() {
     code.processes.forget_before(80_000, |_| false);
     assert!(code.processes.layers() < 20);
 }
+
+#[test]
+fn neither_fragments_nor_long_paths_evade_the_limit() {
+    let (mut code, long) = (elsewhere(), "x".repeat(4000));
+    for time in 1..16_000 {
+        let fragment = mmap(PID, time << 13, 0x1000, &format!("/{long}{time}"));
+        let cover = mmap(PID, 0, 1 << 40, ["/a", "/b"][time as usize % 2]);
+        code.map(time, if time < 12_000 { fragment } else { cover });
+        if time % 500 == 0 {
+            code.show(Key::Mapping, PID, 1, time, time);
+            assert!(code.processes.layers() < MAX_LAYERS / 2 * 3);
+        }
+    }
+    assert_eq!(code.show(Key::Mapping, PID, 1, 16_000, 16_000), "/b");
+}
