@@ -32,7 +32,11 @@ impl Profiler {
             "--format",
             "json",
         ]);
-        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        let notices = BufReader::new(child.stderr.take().unwrap()).lines();
+        // Through the test harness, which shows them only on a failure.
+        thread::spawn(|| notices.map_while(Result::ok).for_each(|it| eprintln!("{it}")));
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
         let (sender, summaries) = mpsc::channel();
         thread::spawn(move || {

@@ -3,6 +3,7 @@
 
 mod attribution;
 mod doctor;
+mod filters;
 mod fleet;
 mod manual;
 mod service;

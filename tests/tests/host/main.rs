@@ -2,8 +2,11 @@
 //! `#[ignore]`d; run `cargo xtask test host`.
 
 mod attribution;
+mod cgroups;
 mod collecting;
 mod doctor;
+mod namespaces;
+mod processes;
 mod recorded_code;
 mod service;
 mod top;
