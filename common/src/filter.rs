@@ -53,14 +53,19 @@ impl Program {
                 break;
             };
             let value = sample.words[step.field as usize % Sample::WORDS] & step.mask;
-            next = if value.wrapping_sub(step.low) <= step.span {
-                step.on_true
-            } else {
-                step.on_false
-            };
+            let jumps = u64::from(step.on_true) | u64::from(step.on_false) << 16;
+            next = (jumps >> (16 * exceeds(value.wrapping_sub(step.low), step.span))) as u16;
         }
         next != REJECT
     }
+}
+
+/// 1 if `value > limit`, else 0: the borrow of their difference. A comparison would be a branch,
+/// and the verifiers of Linux 6.1 and 6.12 follow every path through a loop's branches, of which a
+/// long filter has billions.
+#[inline(always)]
+const fn exceeds(value: u64, limit: u64) -> u64 {
+    ((!limit & value) | (!(limit ^ value) & limit.wrapping_sub(value))) >> 63
 }
 
 /// What the scope and the filter say of one cgroup, worked out from its path.

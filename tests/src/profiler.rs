@@ -36,7 +36,11 @@ impl Profiler {
         let mut child = command.spawn().unwrap();
         let notices = BufReader::new(child.stderr.take().unwrap()).lines();
         // Through the test harness, which shows them only on a failure.
-        thread::spawn(|| notices.map_while(Result::ok).for_each(|it| eprintln!("{it}")));
+        thread::spawn(|| {
+            notices
+                .map_while(Result::ok)
+                .for_each(|it| eprintln!("{it}"))
+        });
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
         let (sender, summaries) = mpsc::channel();
         thread::spawn(move || {

@@ -17,6 +17,8 @@ pub struct Hierarchy {
     base: String,
     /// Whether the mount reaches above the root of our cgroup namespace.
     above_namespace: bool,
+    /// Whether v1 hierarchies are mounted beside it.
+    pub(super) is_hybrid: bool,
 }
 
 impl Hierarchy {
@@ -50,6 +52,7 @@ impl Hierarchy {
             mount_point: unescape(&widest.mount_point.to_string_lossy()).into(),
             base: unescape(if above_namespace { "/" } else { &widest.root }),
             above_namespace,
+            is_hybrid: mounts.iter().any(|mount| mount.fs_type == "cgroup"),
         })
     }
 
@@ -59,6 +62,7 @@ impl Hierarchy {
             mount_point: mount_point.into(),
             base: "/".into(),
             above_namespace: false,
+            is_hybrid: false,
         }
     }
 

@@ -53,6 +53,15 @@ impl Selection {
         arguments.any(|it| !matches!(it.pattern, Pattern::Pod { .. }))
     }
 
+    /// The paths below which all that is included lies, now and later, if there are such.
+    pub fn subtrees(&self) -> Option<Vec<&str>> {
+        let paths = self.included.iter().map(|it| match &it.pattern {
+            Pattern::Subtree(path) => Some(path.as_str()),
+            _ => None,
+        });
+        paths.collect()
+    }
+
     pub fn includes(&self, cgroup: &Cgroup) -> bool {
         self.included.iter().any(|it| it.pattern.matches(cgroup))
     }

@@ -19,7 +19,8 @@ pub struct Cgroups {
     hierarchy: Option<Hierarchy>,
     node: Node,
     changed: HashSet<u64>,
-    unnamed: HashSet<u64>,
+    /// With the time at which each came.
+    unnamed: HashMap<u64, Instant>,
     last_unnamed_arrival: Option<Instant>,
     removed: Vec<u64>,
     removed_earlier: Vec<u64>,
@@ -45,6 +46,11 @@ impl Cgroups {
         self.hierarchy.as_ref()
     }
 
+    /// On such a hybrid host, all containers would seem to be one.
+    pub fn are_only_in_v1(&self) -> bool {
+        self.by_id.len() == 1 && self.hierarchy().is_some_and(|it| it.is_hybrid)
+    }
+
     pub fn get(&self, id: u64) -> Option<&Cgroup> {
         self.by_id.get(&id)
     }
@@ -65,7 +71,7 @@ impl Cgroups {
         }
         let cgroup = self.node.describe(path);
         if lacks_names(&cgroup) {
-            self.unnamed.insert(id);
+            self.unnamed.insert(id, Instant::now());
             self.last_unnamed_arrival = Some(Instant::now());
         }
         self.by_id.insert(id, cgroup);
@@ -121,12 +127,14 @@ impl Cgroups {
 
     fn look_for_names(&mut self) {
         self.node.refresh();
-        self.unnamed.retain(|id| {
+        self.unnamed.retain(|id, arrival| {
             self.by_id.get_mut(id).is_some_and(|cgroup| {
                 if self.node.add_names(cgroup) {
                     self.changed.insert(*id);
                 }
-                lacks_names(cgroup)
+                // A pod can wait long for its volumes, but a sandbox never gets a name.
+                let is_pod = cgroup.container.is_none();
+                lacks_names(cgroup) && (is_pod || arrival.elapsed() < NAMING_PATIENCE)
             })
         });
     }

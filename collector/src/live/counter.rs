@@ -6,12 +6,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use memlens_common::FieldSet;
-use perf_event_open_sys::bindings::{PERF_RECORD_SAMPLE, PERF_RECORD_THROTTLE};
+use perf_event_open_sys::bindings::{
+    PERF_COUNT_SW_DUMMY, PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_RECORD_SAMPLE, PERF_RECORD_THROTTLE,
+    PERF_TYPE_SOFTWARE,
+};
 
 use super::attributes;
 use crate::hardware::PlannedEvent;
 use crate::summary::Counters;
-use crate::sys::perf::{Event, Ring, Tasks, control};
+use crate::sys::perf::{self, Event, Ring, Tasks, control};
 
 pub struct Counter {
     /// The group's leader first; the sampling event is the last.
@@ -19,6 +22,8 @@ pub struct Counter {
     /// No sample should arrive here. Throttling is reported only here, and by new kernels only
     /// for the leader.
     rings: Vec<Ring>,
+    /// A cgroup event's clock also stops while the cgroup is idle; this one's only with the CPU.
+    heartbeat: Option<Event>,
     tasks: Tasks,
     checked: Instant,
     last: Reading,
@@ -29,6 +34,7 @@ pub struct Counter {
 
 #[derive(Clone, Copy, Default)]
 struct Reading {
+    enabled_ns: u64,
     waited_ns: u64,
     lost: u64,
 }
@@ -55,6 +61,9 @@ impl Counter {
                 .map(|it| Ring::map(it, 1))
                 .collect::<io::Result<_>>()?,
             group,
+            heartbeat: matches!(tasks, Tasks::Cgroup(_))
+                .then(|| heartbeat(cpu))
+                .transpose()?,
             tasks,
             checked: Instant::now(),
             last: Reading::default(),
@@ -67,7 +76,7 @@ impl Counter {
     pub fn enable(&mut self) -> io::Result<()> {
         self.checked = Instant::now();
         match self.tasks {
-            Tasks::All => self.group[0].enable(),
+            Tasks::All | Tasks::Cgroup(_) => self.group[0].enable(),
             Tasks::ThisThread => Ok(()),
         }
     }
@@ -80,13 +89,15 @@ impl Counter {
     fn read(&self) -> Option<Reading> {
         let [_, enabled_ns, running_ns, lost] = self.group.last()?.read().ok()?;
         Some(Reading {
+            enabled_ns,
             waited_ns: enabled_ns.saturating_sub(running_ns),
             lost,
         })
     }
 
     pub fn is_dead(&self) -> bool {
-        self.tasks == Tasks::All && self.group.last().is_some_and(Event::has_lost_its_cpu)
+        let clock = self.heartbeat.as_ref().or(self.group.last());
+        self.tasks != Tasks::ThisThread && clock.is_some_and(Event::has_lost_its_cpu)
     }
 
     /// Counts the losses since the last call, and gives the factor that makes up for time spent
@@ -112,7 +123,7 @@ impl Counter {
         };
         let hint_ns = clock(control::TIME_ENABLED).saturating_sub(clock(control::TIME_RUNNING));
         let hinted = std::mem::replace(&mut self.hint_ns, hint_ns) != hint_ns;
-        let shared = self.tasks == Tasks::All;
+        let shared = self.tasks != Tasks::ThisThread;
         let Some(now) = (exactly || (hinted && shared))
             .then(|| self.read())
             .flatten()
@@ -130,9 +141,21 @@ impl Counter {
             0
         };
         counters.multiplexed_ns += waited_ns;
+        let elapsed_ns = match self.tasks {
+            Tasks::Cgroup(_) => now.enabled_ns.saturating_sub(before.enabled_ns).into(),
+            _ => elapsed_ns,
+        };
         match elapsed_ns.checked_sub(waited_ns.into()) {
             Some(running_ns @ 1..) => elapsed_ns as f64 / running_ns as f64,
             _ => 1.0,
         }
     }
+}
+
+fn heartbeat(cpu: u32) -> io::Result<Event> {
+    let mut attributes =
+        perf::attributes(PERF_TYPE_SOFTWARE, [PERF_COUNT_SW_DUMMY.into(), 0, 0, 0]);
+    attributes.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED.into();
+    attributes.set_disabled(0);
+    Event::open(attributes, Tasks::All, cpu, None)
 }

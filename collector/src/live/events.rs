@@ -8,6 +8,7 @@ use memlens_common::FieldSet;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::counter::Counter;
+use super::enclosure::Enclosure;
 use super::kernel::Kernel;
 use crate::hardware::{CpuSet, Host, PlannedEvent};
 use crate::summary::Counters;
@@ -15,6 +16,7 @@ use crate::sys::perf::Tasks;
 
 pub struct Events {
     pub planned: Vec<PlannedEvent>,
+    pub enclosure: Option<Enclosure>,
     fields: FieldSet,
     chosen_cpus: Option<CpuSet>,
     /// By CPU and index into `planned`.
@@ -40,6 +42,7 @@ impl Events {
         }
         Ok(Self {
             planned,
+            enclosure: None,
             fields,
             chosen_cpus,
             counters: BTreeMap::new(),
@@ -54,6 +57,7 @@ impl Events {
         // A CPU that comes online later could get no event that follows a running command.
         let may_grow = host.topology.possible()? != host.topology.online()?;
         let can_follow = self.planned.iter().all(|event| event.can_follow_tasks);
+        let enclosed = self.enclosure.as_ref().map(Enclosure::tasks);
         let mut open = |tasks| {
             self.counters.clear();
             self.tasks = tasks;
@@ -62,7 +66,19 @@ impl Events {
         if for_command && can_follow && !may_grow && open(Tasks::ThisThread).is_ok() {
             return Ok(());
         }
+        if enclosed.is_some_and(|tasks| open(tasks).is_ok()) {
+            return Ok(());
+        }
         open(Tasks::All)
+    }
+
+    /// Samples every task from now on if the cgroup that the events were confined to is gone.
+    pub fn follow_enclosure(&mut self, host: &Host, kernel: &Kernel) -> Result<()> {
+        let gone = self.enclosure.take_if(|it| it.is_gone()).is_some();
+        if gone && matches!(self.tasks, Tasks::Cgroup(_)) && !self.counters.is_empty() {
+            self.open(host, kernel, false)?;
+        }
+        Ok(())
     }
 
     /// Stops sampling, but keeps what [`Self::check`] needs.
@@ -86,7 +102,7 @@ impl Events {
 
     /// Reopens the events of CPUs that came online, and gives the CPU of each.
     pub fn follow_hotplug(&mut self, host: &Host, kernel: &Kernel) -> Result<Vec<u32>> {
-        if self.tasks != Tasks::All {
+        if self.tasks == Tasks::ThisThread {
             return Ok(Vec::new());
         }
         self.counters.retain(|_, counter| !counter.is_dead());

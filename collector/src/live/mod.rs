@@ -3,6 +3,7 @@
 mod attributes;
 mod config;
 mod counter;
+mod enclosure;
 mod events;
 mod governor;
 mod kernel;
@@ -125,6 +126,7 @@ impl Collector {
             if spe_filling {
                 self.count_spe();
             }
+            self.events.follow_enclosure(&self.host, &self.kernel)?;
             // The summary that follows a deadline drains anyway.
             if filling || (Instant::now() >= next_drain && next_drain < deadline) {
                 self.drain(false)?;

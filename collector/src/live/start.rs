@@ -7,6 +7,7 @@ use memlens_common::Field;
 use memlens_common::config::SourceConfig;
 
 use super::config::Needs;
+use super::enclosure::Enclosure;
 use super::events::{Events, raise_descriptor_limit};
 use super::governor::Governor;
 use super::kernel::{Kernel, Sizes, Table};
@@ -76,6 +77,13 @@ impl Collector {
             keys.retain(|key| !of_cgroups(key));
             plan.notices.push(format!("{why:#}. Cgroups are left out."));
         }
+        if options.grouping.by.contains(&Key::Cgroup) && cgroups.are_only_in_v1() {
+            plan.notices.push(
+                "this host keeps its cgroups in v1 hierarchies, which memlens does not read; \
+                 in the v2 hierarchy every task is in /"
+                    .to_owned(),
+            );
+        }
         filter.check_sources(&plan.sources)?;
         filter.check_cgroups(cgroups.iter().map(|(_, cgroup)| cgroup))?;
         selection.check(cgroups.iter().map(|(_, cgroup)| cgroup))?;
@@ -121,6 +129,8 @@ impl Collector {
             replayed_samples,
         };
         let mut events = Events::new(&host, plan.events, fields, options.tasks.cpu.clone())?;
+        events.enclosure =
+            (cgroups.hierarchy()).and_then(|it| Enclosure::find(it, &selection, &events.planned));
 
         raise_descriptor_limit();
         let for_command = settings.launches_command && options.tasks.pid.is_empty();

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use perf_event_open_sys::{bindings, ioctls};
@@ -32,6 +32,8 @@ pub enum Tasks {
     All,
     /// The calling thread and, with `inherit`, what it starts.
     ThisThread,
+    /// The cgroup whose directory this is, with its descendants.
+    Cgroup(RawFd),
 }
 
 #[derive(Debug)]
@@ -52,9 +54,13 @@ impl Event {
         cpu: u32,
         leader: Option<&Self>,
     ) -> io::Result<Self> {
-        let pid = if tasks == Tasks::All { -1 } else { 0 };
+        let (pid, flags) = match tasks {
+            Tasks::All => (-1, 0),
+            Tasks::ThisThread => (0, 0),
+            Tasks::Cgroup(directory) => (directory, bindings::PERF_FLAG_PID_CGROUP),
+        };
         let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());
-        let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
+        let flags = (flags | bindings::PERF_FLAG_FD_CLOEXEC).into();
         attributes.size = size_of::<Attributes>() as u32;
         // SAFETY: The attributes are as long as they say, and the new descriptor has no other owner.
         unsafe {

@@ -111,6 +111,18 @@ fn guest(kernel: Kernel) -> Guest {
         }
     }
     guest
+        .step(
+            "enclosed",
+            "pmu sapphirerapids; mkdir -p /sys/fs/cgroup/slice/service
+            in_cgroup slice/tenant sleep 999 &
+            await grep -q . /sys/fs/cgroup/slice/tenant/cgroup.procs
+            start memlens -I 1h --format json -c 100 -G /slice/service
+            workload fire levels
+            echo 0 >/sys/devices/system/cpu/cpu1/online; echo 1 >/sys/devices/system/cpu/cpu1/online
+            reopened() { [ $(grep -c '\"cpu\":1' /proc/testpmu/events) = $(grep -c '\"cpu\":0' /proc/testpmu/events) ]; }
+            sleep 2; await reopened
+            in_cgroup slice/service workload fire levels levels; finish",
+        )
         .step("zen", "pmu zen4")
         .step(
             "ibs-filter",
@@ -167,6 +179,18 @@ fn the_largest_filters_load_with_the_widest_key() {
         assert_eq!(
             [kept(outputs, "largest"), kept(outputs, "broadest")],
             [5, 5]
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn events_confined_to_a_cgroup_spare_other_tasks_and_survive_hotplug() {
+    for (_, outputs) in GUEST.each() {
+        let summary = [outputs.step("enclosed").json()];
+        assert_eq!(
+            ["seen", "aggregated"].map(|it| counter(&summary, it)),
+            [24, 24]
         );
     }
 }

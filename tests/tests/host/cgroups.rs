@@ -258,3 +258,32 @@ fn a_name_that_matches_nothing_is_refused_with_near_matches() {
         assert!(output.refusal().contains(service.name()), "{output}");
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn tasks_outside_a_lasting_ancestor_are_not_sampled_at_all() {
+    let stage = Stage::new();
+    let [slice, service, neighbour] =
+        ["slice", "slice/service", "slice/neighbour"].map(|it| stage.top.child(it));
+    let tenant = Gated::start(workload().args(["faults", "1"]));
+    neighbour.add(tenant.pid());
+    let profiler = profile(&["--by", "cgroup", "-G", service.name()]);
+    profiler.while_stopped(|| {
+        stage.fault_in(&service, 100);
+        drop(service);
+        stage.visit("slice/service", 20);
+        stage.visit("slice/other", 3);
+        stage.visit("outside", 4000);
+    });
+    let summaries = profiler.catch_up();
+    check(stage.by_cgroup(&summaries), &[("TOP/slice/service", 120)]);
+    assert_eq!(counter(&summaries, "seen"), 123);
+
+    drop((tenant, neighbour, slice));
+    profiler.catch_up();
+    stage.visit("slice/service", 50);
+    check(
+        stage.by_cgroup(&profiler.catch_up()),
+        &[("TOP/slice/service", 50)],
+    );
+}

@@ -5,6 +5,7 @@ mod attribution;
 mod cgroups;
 mod collecting;
 mod doctor;
+mod expressions;
 mod namespaces;
 mod processes;
 mod recorded_code;

@@ -4,6 +4,7 @@ mod always_on;
 mod attribution;
 mod collector;
 mod figures;
+mod filter;
 mod process;
 mod recordings;
 mod sampling;
@@ -48,6 +49,8 @@ enum Topic {
     Soak,
     /// Symbols and contention, from sampling to the finished answer.
     Attribution,
+    /// The cost of rejecting a sample, and of selecting among many cgroups.
+    Filter,
 }
 
 /// What every benchmark has at hand.
@@ -132,6 +135,7 @@ impl Bench {
                 Topic::Views => views::run(&tools)?,
                 Topic::Collector => collector::run(&tools)?,
                 Topic::Recordings => recordings::run(&tools)?,
+                Topic::Filter => filter::run(&tools)?,
             }
         }
         Ok(())
