@@ -18,9 +18,8 @@ pub struct Step {
     pub low: u64,
     pub span: u64,
     pub field: u32,
-    /// The index of a later step, [`ACCEPT`] or [`REJECT`].
-    pub on_true: u16,
-    pub on_false: u16,
+    /// Where to go if it does, and if not: the index of a later step, [`ACCEPT`] or [`REJECT`].
+    pub jumps: [u16; 2],
 }
 
 /// A compiled filter. One with no steps keeps everything.
@@ -53,16 +52,15 @@ impl Program {
                 break;
             };
             let value = sample.words[step.field as usize % Sample::WORDS] & step.mask;
-            let jumps = u64::from(step.on_true) | u64::from(step.on_false) << 16;
-            next = (jumps >> (16 * exceeds(value.wrapping_sub(step.low), step.span))) as u16;
+            next = step.jumps[exceeds(value.wrapping_sub(step.low), step.span) as usize];
         }
         next != REJECT
     }
 }
 
 /// 1 if `value > limit`, else 0: the borrow of their difference. A comparison would be a branch,
-/// and the verifiers of Linux 6.1 and 6.12 follow every path through a loop's branches, of which a
-/// long filter has billions.
+/// and the verifiers of Linux 6.1 and 6.12 follow nearly every path through a loop's branches,
+/// which a long filter has too many of.
 #[inline(always)]
 const fn exceeds(value: u64, limit: u64) -> u64 {
     ((!limit & value) | (!(limit ^ value) & limit.wrapping_sub(value))) >> 63

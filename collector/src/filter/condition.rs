@@ -128,7 +128,7 @@ impl Condition {
         };
         for (slot, &(step, on_true, on_false)) in program.steps.iter_mut().zip(steps.iter().rev()) {
             *slot = step;
-            (slot.on_true, slot.on_false) = (jump(on_true), jump(on_false));
+            slot.jumps = [on_true, on_false].map(jump);
         }
         Some(program)
     }

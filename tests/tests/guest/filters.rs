@@ -10,13 +10,13 @@ use memlens_tests::summary::{counter, key, rows, totals};
 
 const EVENT: &str = "cpu/mem-loads,ldlat=30/pp";
 
-/// Between them they use each of perf's operators, and none of its quirks.
-const PERF_FILTERS: [&str; 4] = [
-    "weight1 > 199, mem_op == load, mem_snoop == hitm || mem_lock == locked || ins_lat >= 201",
-    "mem_lvl == l2 || mem_lvl == pmem || mem_hops == hops2, mem_remote != remote || retire_lat < 31",
-    "mem_dtlb & any_miss || mem_blk & by_addr, addr <= 0x1040, period != 1",
-    "mem_snoop & 0x60 || mem_snoop < 4, ip & 0x8, uid == 0, cpu == 0, cgroup == /fired",
-];
+/// It has each of perf's operators and none of its quirks. There is only one, because perf's own
+/// program takes long to verify under emulation.
+const PERF_FILTER: &str = "mem_op == load, uid == 0, cpu == 0, cgroup == /fired, \
+    weight1 > 199 || mem_snoop == hitm || mem_lock == locked || ins_lat >= 201, \
+    mem_lvl == l2 || mem_lvl == pmem || mem_remote != remote || retire_lat < 31, \
+    mem_dtlb & any_miss || mem_blk & by_addr || addr <= 0x1040, \
+    mem_snoop & 0x60 || mem_snoop < 4 || ip & 0x8 || period != 1";
 
 /// Every key that the kernel's table holds a field for.
 const WIDEST_KEY: &str = "data_src,cgroup,pid,tid,cpu,node,ip,stack,cacheline,page_size,mem_node";
@@ -26,7 +26,7 @@ fn loads() -> Vec<Access> {
     let mut random = Rng::with_seed(3);
     let accesses = std::iter::repeat_with(|| Case::random(&mut random).access);
     let loads = accesses.filter(|access| access.data_src & LOAD != 0 && access.weight > 30);
-    let numbered = loads.zip(0x40_0000..0x40_0000 + 300);
+    let numbered = loads.zip(0x40_0000..0x40_0000 + 1000);
     numbered
         .map(|(access, ip)| Access { ip, ..access })
         .collect()
@@ -83,12 +83,16 @@ fn guest(kernel: Kernel) -> Guest {
     ];
     let collect = |options: &str, files: &str| {
         format!(
-            "start memlens -I 1h --format json {options}
+            "start memlens -I 1h --format json -F 1000 {options}
             in_cgroup fired workload fire {files}; finish"
         )
     };
-    let widest =
-        |filter: String| collect(&format!("--by {WIDEST_KEY} --filter '{filter}'"), "levels");
+    let widest = |filter: String| {
+        collect(
+            &format!("-e loads --by {WIDEST_KEY} --filter '{filter}'"),
+            "levels",
+        )
+    };
     let mut guest = Guest::new(kernel)
         .file("loads", lines(loads()))
         .file("levels", lines(levels))
@@ -97,18 +101,17 @@ fn guest(kernel: Kernel) -> Guest {
         .step("largest", &widest(largest_filter()))
         .step("broadest", &widest(broadest_filter()));
     if kernel == Kernel::Linux6_12 {
-        guest = guest.perf();
-        for (index, filter) in PERF_FILTERS.iter().enumerate() {
-            let perf = format!(
-                "perf record -qaB --no-bpf-event --synth=no -d -W --all-cgroups -o data \
-                    -e {EVENT} --filter '{filter}' \
-                    -- sh -c 'echo $$ >/sys/fs/cgroup/fired/cgroup.procs; workload fire loads'
-                perf script -i data -F ip"
-            );
-            let options = format!("-e {EVENT} --by ip --filter '{filter}'");
-            guest = guest.step(&format!("perf-{index}"), &perf);
-            guest = guest.step(&format!("memlens-{index}"), &collect(&options, "loads"));
-        }
+        let perf = format!(
+            "perf record -qaB --no-bpf-event --synth=no -d -W --all-cgroups -o data \
+                -e {EVENT} --filter '{PERF_FILTER}' \
+                -- sh -c 'echo $$ >/sys/fs/cgroup/fired/cgroup.procs; workload fire loads'
+            perf script -i data -F ip"
+        );
+        let ours = collect(
+            &format!("-e {EVENT} --by ip --filter '{PERF_FILTER}'"),
+            "loads",
+        );
+        guest = guest.perf().step("perf", &perf).step("memlens", &ours);
     }
     guest
         .step(
@@ -136,14 +139,14 @@ fn guest(kernel: Kernel) -> Guest {
         .step("ibs-blocked", "memlens --filter 'blocked == data'")
         .step(
             "v1",
-            "umount /sys/fs/cgroup; mount -t cgroup -o memory none /sys/fs/cgroup
+            "umount /sys/fs/cgroup; mount -t cgroup -o none,name=old none /sys/fs/cgroup
             mkdir /sys/fs/cgroup/old",
         )
         .step("v1-select", "memlens --duration 1ms --cgroup /old")
         .step("v1-group", "memlens --duration 1ms --by cgroup")
         .step(
             "v1-default",
-            "start memlens -I 1h --format json; workload fire mixed; finish",
+            "start memlens -I 1h --format json -F 1000; workload fire mixed; finish",
         )
 }
 
@@ -157,19 +160,13 @@ fn kept(outputs: &Outputs, step: &str) -> u64 {
 #[ignore = "needs QEMU"]
 fn keeps_the_same_samples_as_perf() {
     let outputs = GUEST.linux_6_12();
-    for (index, filter) in PERF_FILTERS.iter().enumerate() {
-        let perf = outputs.step(&format!("perf-{index}"));
-        let perf = perf.success().stdout.split_whitespace();
-        let perf: BTreeSet<_> = perf.map(|ip| format!("0x{ip}")).collect();
-        assert!(
-            (10..290).contains(&perf.len()),
-            "{filter} kept {}",
-            perf.len()
-        );
-        let summary = outputs.step(&format!("memlens-{index}")).json();
-        let ours: BTreeSet<_> = rows(&summary).iter().map(|row| key(row, "ip")).collect();
-        assert_eq!(ours, perf, "{filter}");
-    }
+    let perf = outputs.step("perf");
+    let perf = perf.success().stdout.split_whitespace();
+    let perf: BTreeSet<_> = perf.map(|ip| format!("0x{ip}")).collect();
+    assert!((200..800).contains(&perf.len()), "perf kept {}", perf.len());
+    let summary = outputs.step("memlens").json();
+    let ours: BTreeSet<_> = rows(&summary).iter().map(|row| key(row, "ip")).collect();
+    assert_eq!(ours, perf);
 }
 
 #[test]

@@ -68,7 +68,7 @@ fn least_weight(program: &Program, operation: u64) -> Option<u64> {
             ),
             _ => (Some(weight), Some(weight)),
         };
-        for (target, weight) in [(step.on_true, if_true), (step.on_false, if_false)] {
+        for (target, weight) in step.jumps.into_iter().zip([if_true, if_false]) {
             let known = &mut least[usize::from(target)];
             *known = known.iter().copied().chain(weight).min();
         }
