@@ -8,7 +8,8 @@ use memlens_tests::guest::source::{LOAD, STORE, amd, intel};
 use memlens_tests::guest::{Access, BothKernels, Guest, Kernel, Outputs, lines};
 use memlens_tests::summary::{counter, key, rows, totals};
 
-const EVENT: &str = "cpu/mem-loads,ldlat=30/pp";
+/// perf ORs the threshold with the 3 that sysfs gives, so 30 would be 31 for perf alone.
+const EVENT: &str = "cpu/mem-loads,ldlat=31/pp";
 
 /// It has each of perf's operators and none of its quirks. There is only one, because perf's own
 /// program takes long to verify under emulation.
@@ -25,7 +26,7 @@ const WIDEST_KEY: &str = "data_src,cgroup,pid,tid,cpu,node,ip,stack,cacheline,pa
 fn loads() -> Vec<Access> {
     let mut random = Rng::with_seed(3);
     let accesses = std::iter::repeat_with(|| Case::random(&mut random).access);
-    let loads = accesses.filter(|access| access.data_src & LOAD != 0 && access.weight > 30);
+    let loads = accesses.filter(|access| access.data_src & LOAD != 0 && access.weight > 31);
     let numbered = loads.zip(0x40_0000..0x40_0000 + 1000);
     numbered
         .map(|(access, ip)| Access { ip, ..access })
