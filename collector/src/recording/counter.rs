@@ -11,6 +11,7 @@ use super::layout;
 use super::record::{Bytes, Record};
 use super::timeline::Timeline;
 use crate::cli::TaskOptions;
+use crate::code::address_in;
 use crate::filter::Gate;
 use crate::hardware::CpuSet;
 
@@ -26,6 +27,8 @@ pub struct Counter<'a> {
     pub intervals: Intervals,
     node_of_cpu: Vec<u64>,
     stack: Vec<u64>,
+    /// No key tells apart addresses that differ only in these, so their samples share a group.
+    pub ignored_address_bits: u64,
     pub seen: u64,
     pub first_ns: u64,
     pub last_ns: u64,
@@ -48,6 +51,7 @@ impl<'a> Counter<'a> {
             intervals,
             node_of_cpu: node_of_cpu(&timeline.metadata.features.node_cpus),
             stack: Vec::new(),
+            ignored_address_bits: 0,
             seen: 0,
             first_ns: u64::MAX,
             last_ns: 0,
@@ -55,7 +59,7 @@ impl<'a> Counter<'a> {
     }
 
     /// `sample` is scratch space.
-    #[inline]
+    #[inline(always)]
     pub fn add_record(&mut self, record: Record, timeline: &mut Timeline, sample: &mut Sample) {
         let events = &timeline.metadata.events;
         let parsed = events.of_sample(record.body).and_then(|event| {
@@ -78,7 +82,7 @@ impl<'a> Counter<'a> {
         self.add(route, sample, record.in_kernel(), timeline);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add_spe(&mut self, event: usize, sample: &mut Sample, timeline: &mut Timeline) {
         let route = self.catalog.route(&timeline.metadata, event, sample, 0);
         if timeline.follows_tasks && sample[Field::Pid] == Sample::UNKNOWN {
@@ -111,13 +115,19 @@ impl<'a> Counter<'a> {
         self.seen += 1;
         self.first_ns = self.first_ns.min(time);
         self.last_ns = self.last_ns.max(time);
-        let kept = route.filter(|route| self.admits(route.source, sample, in_kernel, timeline));
+        let kept = match route {
+            Some(route) => self.admits(route.source, sample, in_kernel, timeline),
+            None => false,
+        };
         let tally = self.intervals.at(time);
         tally.counters.seen += 1;
         match (route, kept) {
             (None, _) => tally.counters.not_memory += 1,
-            (_, None) => tally.counters.filtered += 1,
-            (_, Some(Route { source, latencies })) => {
+            (_, false) => tally.counters.filtered += 1,
+            (Some(Route { source, latencies }), true) => {
+                if self.ignored_address_bits != 0 && address_in(sample, Field::Addr).is_some() {
+                    sample[Field::Addr] = sample[Field::Addr] & !self.ignored_address_bits | 1;
+                }
                 (tally.aggregator).add_sample(source, sample, latencies, &self.stack);
                 if tally.aggregator.is_full() {
                     tally.aggregator.flush(timeline.names());

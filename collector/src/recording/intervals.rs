@@ -80,7 +80,8 @@ impl Intervals {
                 },
             )
         });
-        let previous = std::mem::replace(&mut self.current, next);
+        let mut previous = std::mem::replace(&mut self.current, next);
+        previous.1.aggregator.rest();
         self.others.insert(previous.0.start, previous);
     }
 

@@ -20,7 +20,7 @@ use super::traces::Stretch;
 use crate::cgroup::Cgroup;
 use crate::filter::Gate;
 use crate::input::{Query, Visit};
-use crate::summary::Aggregator;
+use crate::summary::{Aggregator, Key};
 use crate::view::Cell::Count;
 
 /// Old mappings are forgotten when there are very many, so samples are named well before.
@@ -81,6 +81,7 @@ impl<'a> Replay<'a> {
         let keys = setup::keys(query, &catalog.sources, recorded);
         let (grouping, latency) = (&query.grouping, query.grouping.latency(&catalog.sources));
         let (max_rows, contention) = (grouping.max_rows, grouping.contention);
+        let held_keys = Key::complete(&keys);
         let aggregator =
             move || Aggregator::new(&keys, latency, max_rows).with_contention(contention);
         let gate = Gate::new(&query.filter, &query.selection);
@@ -107,12 +108,15 @@ impl<'a> Replay<'a> {
         let order_matters = timeline.follows_tasks
             || fields.contains(Field::CgroupTerms)
             || timeline.metadata.spe.is_some();
+        let mut counter = Counter::new(&query.tasks, gate, fields, &timeline, catalog, intervals);
+        counter.ignored_address_bits =
+            setup::ignored_address_bits(&held_keys, contention, timeline.names.code.machine());
         Ok(Self {
             query,
             cursor,
             noted_records: scout.cursor.other_records,
             scout: order_matters.then_some(scout),
-            counter: Counter::new(&query.tasks, gate, fields, &timeline, catalog, intervals),
+            counter,
             timeline,
             summarizer: Summarizer::new(query, recording.modified),
             progress: Progress::new(total_bytes),

@@ -40,6 +40,21 @@ pub fn keys(query: &Query, sources: &[Source], recorded: FieldSet) -> Vec<Key> {
     keys
 }
 
+/// The low bits of a data address that make no difference to any of `keys`.
+pub fn ignored_address_bits(keys: &[Key], contention: bool, machine: &Machine) -> u64 {
+    const LEAST_PAGE_BYTES: u64 = 4096;
+    let by_address = keys.iter().filter(|key| key.fields().contains(Field::Addr));
+    let grains = by_address.map(|key| match key {
+        Key::Page | Key::Mapping => LEAST_PAGE_BYTES,
+        Key::Cacheline => machine.cache_line(),
+        _ => 1,
+    });
+    grains
+        .min()
+        .filter(|_| !contention)
+        .map_or(0, |bytes| bytes - 1)
+}
+
 /// Refuses a scope that the recording cannot tell, which could only give an empty result.
 pub fn check_scope(query: &Query, recorded: FieldSet) -> anyhow::Result<()> {
     let scopes = [

@@ -1,5 +1,7 @@
 //! What each thread was called, and which program it ran, at any time.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 use memlens_common::{Field, FieldSet, Sample};
 use smallvec::SmallVec;
@@ -44,8 +46,21 @@ impl Thread {
     }
 }
 
+/// What is known of a thread, and for which times that holds.
+#[derive(Default)]
+struct Description {
+    task: Task,
+    valid: Range<u64>,
+    comm: Name,
+    process: Name,
+    image: u64,
+    chosen: bool,
+}
+
 #[derive(Default)]
 pub struct Tasks {
+    /// Samples come in runs of one thread.
+    last: Description,
     threads: HashMap<u32, Thread>,
     chosen_pids: Vec<u32>,
     images: u64,
@@ -111,18 +126,43 @@ impl Tasks {
     /// Fills in names and image from the sample's pid, tid and time. Returns whether its process
     /// is among the chosen.
     #[inline]
-    pub fn describe(&self, sample: &mut Sample) -> bool {
+    pub fn describe(&mut self, sample: &mut Sample) -> bool {
         let (pid, tid) = (sample[Field::Pid] as u32, sample[Field::Tid] as u32);
-        let time = sample[Field::Time];
-        let main = self.at(pid, time);
-        let thread = if tid == pid { main } else { self.at(tid, time) };
+        let (task, time) = (Task { pid, tid }, sample[Field::Time]);
+        if self.last.task != task || !self.last.valid.contains(&time) {
+            self.last = self.look_up(task, time);
+        }
+        [sample[Field::Comm], sample[Field::CommTail]] = self.last.comm;
+        [sample[Field::Process], sample[Field::ProcessTail]] = self.last.process;
+        sample[Field::Image] = self.last.image;
+        self.last.chosen
+    }
+
+    fn look_up(&self, task: Task, time: u64) -> Description {
+        let mut valid = 0..u64::MAX;
+        let [main, thread] = [task.pid, task.tid].map(|tid| {
+            let thread = self.threads.get(&tid)?;
+            let index = thread.index_at(time);
+            let next = thread.phases.get(index + 1);
+            valid.start = valid.start.max(thread.phases[index].since.min(time));
+            valid.end = valid.end.min(next.map_or(u64::MAX, |next| next.since));
+            Some(&thread.phases[index])
+        });
         // No record names the idle task. A thread's name is its parent's until it is changed.
-        let unnamed = if pid == 0 { pack(b"swapper") } else { [0; 2] };
+        let unnamed = if task.pid == 0 {
+            pack(b"swapper")
+        } else {
+            [0; 2]
+        };
         let name = |phase: Option<&Phase>| phase.map_or(unnamed, |phase| phase.name);
-        [sample[Field::Comm], sample[Field::CommTail]] = name(thread.or(main));
-        [sample[Field::Process], sample[Field::ProcessTail]] = name(main);
-        sample[Field::Image] = main.map_or(0, |phase| phase.image);
-        self.chosen_pids.is_empty() || self.is_chosen(pid, time)
+        Description {
+            task,
+            valid,
+            comm: name(thread.or(main)),
+            process: name(main),
+            image: main.map_or(0, |phase| phase.image),
+            chosen: self.chosen_pids.is_empty() || self.is_chosen(task.pid, time),
+        }
     }
 
     /// Drops what no sample from `time` on can need, once enough has gathered to be worth it.
@@ -164,6 +204,7 @@ impl Tasks {
 
     fn begin(&mut self, tid: u32, since: u64, phase: Phase) {
         self.changes_since_forgetting += 1;
+        self.last = Description::default();
         let thread = self.threads.entry(tid).or_default();
         thread.exited = None;
         match thread.phases.last_mut() {

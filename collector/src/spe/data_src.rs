@@ -110,7 +110,7 @@ impl Core {
         self.numbering.is_some() || self.has_snooped_event
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn data_src(self, operation: &Operation) -> DataSrc {
         let has = |bits: u64| operation.events & bits != 0;
         let mut word = match (operation.kind, self.numbering, operation.data_source) {

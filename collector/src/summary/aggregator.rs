@@ -9,8 +9,8 @@ use std::time::{Duration, SystemTime};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use memlens_common::{Field, FieldSet, Part, PartSet, Sample};
-use smallvec::SmallVec;
 
+use super::batch::Batch;
 use super::{Counters, Key, Names, Row, Rows, Source, Stats, Summary, Value};
 use crate::contention::Detector;
 
@@ -31,6 +31,23 @@ struct Group {
     stats: Stats,
 }
 
+impl Group {
+    #[inline]
+    fn cover(&mut self, first_ns: u64, last_ns: u64) {
+        (self.first_ns, self.last_ns) = (self.first_ns.min(first_ns), self.last_ns.max(last_ns));
+    }
+}
+
+/// Word by word, which is faster than gathering the words first.
+#[inline(always)]
+fn hash_of(seed: &RandomState, event: u64, words: impl Iterator<Item = u64>) -> u64 {
+    let start = seed.hash_one(event);
+    words.fold(start, |hash, word| {
+        let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
+        product as u64 ^ (product >> 64) as u64
+    })
+}
+
 /// An event's number is its place in the `sources` that are given to [`Self::finish`].
 pub struct Aggregator {
     by: Vec<Key>,
@@ -42,6 +59,7 @@ pub struct Aggregator {
     /// For each group, its event and then its raw fields.
     raw_keys: Vec<u64>,
     groups: Vec<Group>,
+    batch: Batch,
     rows: Rows,
     contention: Option<Detector>,
 }
@@ -63,6 +81,7 @@ impl Aggregator {
             lookup: HashTable::new(),
             raw_keys: Vec::new(),
             groups: Vec::new(),
+            batch: Batch::default(),
             rows: Rows::bounded(latency, max_rows),
             contention: None,
         }
@@ -92,18 +111,34 @@ impl Aggregator {
     /// Counts one sample from a source whose `valid` latency parts are known.
     #[inline]
     pub fn add_sample(&mut self, event: usize, sample: &Sample, valid: PartSet, stack: &[u64]) {
-        let (last_ns, chosen) = (sample[Field::Time], self.latency);
-        let observed = Observed {
-            sample,
-            last_ns,
-            stack,
-        };
-        (self.group(event, observed)).record(sample, valid.measured_in(sample), chosen);
+        let group = self.group(event, sample, stack);
+        self.batch.push(group, sample, valid);
+        if self.batch.is_due(self.groups.len()) {
+            self.add_batch();
+        }
+    }
+
+    fn add_batch(&mut self) {
+        self.batch.drain(self.groups.len(), |index, run| {
+            let group = &mut self.groups[index];
+            run.measurements()
+                .for_each(|it| group.cover(it.time, it.time));
+            run.add_to(&mut group.stats, self.latency);
+        });
+    }
+
+    /// Frees what only a stream of samples needs, while another aggregator takes them.
+    pub fn rest(&mut self) {
+        self.add_batch();
+        self.batch = Batch::default();
     }
 
     /// Counts samples that the kernel has already summed.
     pub fn add_cell(&mut self, event: usize, observed: Observed<'_>, stats: &Stats) {
-        self.group(event, observed).merge(stats);
+        let index = self.group(event, observed.sample, observed.stack);
+        let group = &mut self.groups[index];
+        group.cover(observed.sample[Field::Time], observed.last_ns);
+        group.stats.merge(stats);
     }
 
     /// Counts samples whose key was lost to a full table.
@@ -113,37 +148,44 @@ impl Aggregator {
         self.contention.iter_mut().for_each(Detector::note_overflow);
     }
 
-    #[inline]
-    fn group(&mut self, event: usize, observed: Observed<'_>) -> &mut Stats {
-        let mut key = SmallVec::<[u64; 20]>::new();
-        key.push(event as u64);
-        key.extend(self.indexes.iter().map(|&it| observed.sample.words[it]));
-        let (hasher, raw_keys, width) = (&self.hasher, &mut self.raw_keys, key.len());
-        let hash = hasher.hash_one(key.as_slice());
-        let first_ns = observed.sample[Field::Time];
-        let same = |&group: &u32| raw_keys[group as usize * width..][..width] == *key;
-        let index = self.lookup.find(hash, same).copied().unwrap_or_else(|| {
-            let index = self.groups.len() as u32;
-            raw_keys.extend_from_slice(&key);
-            self.lookup.insert_unique(hash, index, |&group| {
-                hasher.hash_one(&raw_keys[group as usize * width..][..width])
-            });
-            self.groups.push(Group {
-                first_ns,
-                last_ns: observed.last_ns,
-                stack: observed.stack.into(),
-                stats: Stats::default(),
-            });
-            index
+    /// The index of the sample's group.
+    #[inline(always)]
+    fn group(&mut self, event: usize, sample: &Sample, stack: &[u64]) -> usize {
+        let (indexes, width) = (&self.indexes, self.indexes.len() + 1);
+        let words = || indexes.iter().map(|&it| sample.words[it % Sample::WORDS]);
+        let hash = hash_of(&self.hasher, event as u64, words());
+        let same = |&group: &u32| {
+            let key = &self.raw_keys[group as usize * width..][..width];
+            let differences = words().zip(&key[1..]).map(|(word, held)| word ^ held);
+            differences.fold(key[0] ^ event as u64, |all, bits| all | bits) == 0
+        };
+        match self.lookup.find(hash, same) {
+            Some(&group) => group as usize,
+            None => self.add_group(hash, event, sample, stack),
+        }
+    }
+
+    #[inline(never)]
+    fn add_group(&mut self, hash: u64, event: usize, sample: &Sample, stack: &[u64]) -> usize {
+        let (index, width) = (self.groups.len(), self.indexes.len() + 1);
+        self.raw_keys.push(event as u64);
+        (self.raw_keys).extend(self.indexes.iter().map(|&it| sample.words[it]));
+        self.lookup.insert_unique(hash, index as u32, |&group| {
+            let key = &self.raw_keys[group as usize * width..][..width];
+            hash_of(&self.hasher, key[0], key[1..].iter().copied())
         });
-        let group = &mut self.groups[index as usize];
-        group.first_ns = group.first_ns.min(first_ns);
-        group.last_ns = group.last_ns.max(observed.last_ns);
-        &mut group.stats
+        self.groups.push(Group {
+            first_ns: u64::MAX,
+            last_ns: 0,
+            stack: stack.into(),
+            stats: Stats::default(),
+        });
+        index
     }
 
     /// Names everything counted so far. Afterwards `names` may forget what has ended.
     pub fn flush(&mut self, names: &mut Names) {
+        self.add_batch();
         let mut sample = Sample::default();
         let mut key = Vec::new();
         let raw_keys = self.raw_keys.chunks_exact(self.indexes.len() + 1);

@@ -1,6 +1,7 @@
 //! The summary: a plain value that every source produces and every view starts from.
 
 mod aggregator;
+mod batch;
 mod counters;
 pub mod data_src_text;
 #[cfg(test)]

@@ -59,7 +59,7 @@ pub struct Stats {
     /// Indexed by part, and no longer than the last measured one needs.
     latencies: SmallVec<[Latency; 1]>,
     /// The chosen part's occupied buckets, in order. Samples that met a full kernel table have none.
-    pub buckets: Vec<Bucket>,
+    pub buckets: SmallVec<[Bucket; 1]>,
 }
 
 impl Stats {
@@ -119,14 +119,24 @@ impl Stats {
 
     #[inline]
     pub fn add_bucket(&mut self, new: Bucket) {
-        match self.buckets.binary_search_by_key(&new.index, |it| it.index) {
-            Ok(position) => {
-                let bucket = &mut self.buckets[position];
+        self.add_bucket_from(self.buckets.partition_point(|it| it.index < new.index), new);
+    }
+
+    /// Adds a bucket that belongs at `position` or later, and gives its position.
+    #[inline]
+    pub(super) fn add_bucket_from(&mut self, position: usize, new: Bucket) -> usize {
+        let earlier = self.buckets[position..]
+            .iter()
+            .take_while(|it| it.index < new.index);
+        let position = position + earlier.count();
+        match self.buckets.get_mut(position) {
+            Some(bucket) if bucket.index == new.index => {
                 bucket.count = bucket.count.saturating_add(new.count);
                 bucket.events = bucket.events.saturating_add(new.events);
             }
-            Err(position) => self.buckets.insert(position, new),
+            _ => self.buckets.insert(position, new),
         }
+        position
     }
 
     pub fn merge(&mut self, other: &Self) {

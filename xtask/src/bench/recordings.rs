@@ -19,22 +19,15 @@ const KEYS: [(&str, &str); 4] = [
     ("--by cacheline", "dcacheline"),
 ];
 
+/// SPE recordings have no cgroups.
+const SPE_KEYS: (&str, &str) = ("--format json", "mem,snoop,tlb");
+
 pub fn run(tools: &Tools) -> Result<()> {
     for (hardware, samples, keys, target) in [
         (Hardware::Pebs, 1_000_000, &KEYS[..], 5.0),
         (Hardware::Pebs, 10_000_000, &KEYS[..1], 5.0),
-        (
-            Hardware::Spe,
-            1_000_000,
-            &[("", "mem,snoop,tlb"), KEYS[1]][..],
-            10.0,
-        ),
-        (
-            Hardware::Spe,
-            10_000_000,
-            &[("", "mem,snoop,tlb")][..],
-            10.0,
-        ),
+        (Hardware::Spe, 1_000_000, &[SPE_KEYS, KEYS[1]][..], 10.0),
+        (Hardware::Spe, 10_000_000, &[SPE_KEYS][..], 10.0),
     ] {
         let path = generate(tools, hardware, samples)?;
         let megabytes = fs::metadata(&path)?.len() / 1_000_000;
@@ -87,7 +80,7 @@ fn compare(tools: &Tools, path: &Path, (ours, theirs): (&str, &str), target: f64
         times[1].best() / times[0].best(),
         target,
     );
-    if ours.is_empty() {
+    if !ours.contains("--by") {
         at_most("peak memory, MB", peak_megabytes[0], 50.0);
     }
     Ok(())

@@ -89,7 +89,7 @@ mod tests {
         };
         for (text, loads, stores) in [
             ("weight > 200", Some(201), Some(201)),
-            ("!(weight < 70)", Some(70), Some(70)),
+            ("weight == 90 || weight == 70", Some(70), Some(70)),
             ("weight < 70", Some(0), Some(0)),
             ("weight > 200 || level == ram", Some(0), Some(0)),
             ("weight > 200 && level == ram", Some(201), Some(201)),
