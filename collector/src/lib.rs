@@ -24,11 +24,28 @@ pub mod view;
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::{Mutex, PoisonError};
+
+/// Notices that wait while something else has the screen.
+static HELD: Mutex<Option<Vec<String>>> = Mutex::new(None);
 
 /// Tells the user something on standard error, with untrusted names made harmless.
 pub fn notice(message: impl Display) {
     let message = message.to_string();
+    if let Some(held) = &mut *HELD.lock().unwrap_or_else(PoisonError::into_inner) {
+        return held.extend((!held.contains(&message)).then_some(message));
+    }
     let lines: Vec<_> = message.lines().map(output::text::printable).collect();
     // There is nowhere left to report a failure to.
     let _ = writeln!(io::stderr(), "memlens: {}", lines.join("\n"));
+}
+
+/// Runs `work`, and only then gives the notices that came meanwhile, each once.
+pub fn holding_notices<T>(work: impl FnOnce() -> T) -> T {
+    let held = || HELD.lock().unwrap_or_else(PoisonError::into_inner);
+    *held() = Some(Vec::new());
+    let outcome = work();
+    let notices = held().take();
+    notices.iter().flatten().for_each(notice);
+    outcome
 }

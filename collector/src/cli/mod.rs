@@ -62,6 +62,29 @@ pub struct LiveOptions {
     pub grouping: GroupingOptions,
 }
 
+impl LiveOptions {
+    /// The options that choose cgroups, processes and CPUs, for a command that is to repeat them.
+    pub fn scope_arguments(&self) -> Vec<String> {
+        let (filtering, tasks) = (&self.filtering, &self.tasks);
+        let lists = [
+            ("-G", filtering.cgroup.clone()),
+            ("--exclude-cgroup", filtering.exclude_cgroup.clone()),
+            ("--pod", filtering.pod.clone()),
+            ("-p", tasks.pid.iter().map(u32::to_string).collect()),
+            ("-C", tasks.cpu.iter().map(ToString::to_string).collect()),
+        ];
+        let mut arguments = Vec::new();
+        for (option, values) in lists {
+            arguments.extend(
+                values
+                    .into_iter()
+                    .flat_map(|value| [option.to_owned(), value]),
+            );
+        }
+        arguments
+    }
+}
+
 impl Cli {
     pub fn run(self) -> Result<ExitCode> {
         match self.verb {

@@ -107,6 +107,8 @@ impl Collect {
             );
             let mut output = self.output.open(&self.live.grouping)?;
             output.metrics = Metrics::new(self.service.limits, true);
+            output.origin.scope = self.live.scope_arguments();
+            output.origin.command.clone_from(&self.command);
             sinks.add_output(output)?;
         }
         sinks.add_directory(&self.service, self.output.view(&self.live.grouping).top)?;

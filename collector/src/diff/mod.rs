@@ -98,6 +98,7 @@ impl<'a> Comparison<'a> {
         let is_overview = settings.by.is_empty();
         let mut notes = settings.notes;
         let mut events = Vec::new();
+        let mut lines = contended_lines(sides).filter(|_| after.latency == Part::Weight);
         for sources in pairing::pair(before, after, settings.force, &mut notes)? {
             let totals = [0, 1].map(|index| sides[index].total(&sources[index].event));
             let mut groups = vec![Group {
@@ -108,9 +109,9 @@ impl<'a> Comparison<'a> {
             let joined = grouped.groupings.iter().map(|it| join(it, sources));
             groups.extend(joined.filter(|group| !is_overview || says_something(group)));
             groups.push(symptoms(sides, sources));
-            // Lines are counted over all loads, so they go with the first event that has them.
-            if events.is_empty() && after.latency == Part::Weight {
-                groups.extend(contended_lines(sides));
+            // Lines are counted over all loads, so they go with the first event that has latency.
+            if totals.iter().any(|it| it.latency(Part::Weight).is_some()) {
+                groups.extend(lines.take());
             }
             let is_command = |it: &Source| {
                 it.scope
@@ -119,10 +120,10 @@ impl<'a> Comparison<'a> {
             };
             let [old, new] = totals;
             let side = |summary, total| Side { summary, total };
-            let lines: usize = groups.iter().map(|group| group.lines.len()).sum();
+            let count: usize = groups.iter().map(|group| group.lines.len()).sum();
             let judge = Judge {
                 sides: [side(before, old), side(after, new)],
-                bar: Bar::for_comparisons(3 * lines * after.sources.len()),
+                bar: Bar::for_comparisons(3 * count * after.sources.len()),
                 least_change: settings.least_change,
                 whole_runs: sources.into_iter().all(is_command),
             };

@@ -21,8 +21,8 @@ const FIELDS: [(&str, Need, &str); 11] = [
     ("contention", Need::Facet(Facet::Snoop), "Intel, POWER, AMD other than Zen 3, or an Arm core that names its data source"),
     ("remote node", Need::Facet(Facet::Remote), "any memory PMU that names the data's source"),
     ("hops", Need::Facet(Facet::Hops), "POWER10, or AMD with a kernel newer than 6.1"),
-    ("TLB", Need::Facet(Facet::Tlb), "Intel, AMD or Arm"),
-    ("locked", Need::Facet(Facet::Lock), "Intel from Sandy Bridge, or AMD"),
+    ("TLB", Need::Facet(Facet::Tlb), "Intel from Westmere, AMD or Arm"),
+    ("locked", Need::Facet(Facet::Lock), "Intel from Westmere, or AMD"),
     ("blocked", Need::Facet(Facet::Blocked), "Sapphire Rapids, Alder Lake or later"),
     ("data address", Need::Facet(Facet::Address), "a precise event"),
 ];

@@ -41,6 +41,7 @@ fn describe(host: &Host, pmu: &Pmu, raw: &RawEvent, event: &mut PlannedEvent) ->
     // Golden Cove went back to the encoding of Sandy Bridge and Ivy Bridge.
     let bridge = (pmu.capability("pmu_name")).is_some_and(|name| name.ends_with("bridge"));
     let core = match code("mem-stores") {
+        None if pmu.capability("pmu_name").as_deref() == Some("westmere") => Core::Westmere,
         None => Core::Nehalem,
         _ if bridge => Core::Bridge,
         Some(UNTIMED_STORES) => Core::HaswellToIceLake,
@@ -72,6 +73,7 @@ fn describe(host: &Host, pmu: &Pmu, raw: &RawEvent, event: &mut PlannedEvent) ->
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Core {
     Nehalem,
+    Westmere,
     Bridge,
     HaswellToIceLake,
     GoldenCove,
@@ -87,6 +89,7 @@ impl Core {
         match (family, model) {
             _ if matches!(pmu, "cpu_atom" | "cpu_lowpower") => Self::Efficient,
             (6, 0x2a | 0x2d | 0x3a | 0x3e) => Self::Bridge,
+            (6, 0x25 | 0x2c | 0x2f) => Self::Westmere,
             (6, ..0x30) => Self::Nehalem,
             (6, 0x8f | 0xcf | 0x97 | 0x9a | 0xb7 | 0xba | 0xbf) => Self::GoldenCove,
             (6, 0xaf | 0xb6 | 0xbe | 0xdd) => Self::Efficient,
@@ -108,8 +111,9 @@ pub(super) fn measure(
     source.kind = SourceKind::IntelPebs;
     if loads || (stores && modern) {
         source.latencies = PartSet::EMPTY.with(Part::Weight);
-        source.reports = vec![Facet::Level, Facet::Snoop, Facet::Remote, Facet::Tlb];
+        source.reports = vec![Facet::Level, Facet::Snoop, Facet::Remote];
         let later = [
+            (core > Core::Nehalem, Facet::Tlb),
             (core > Core::Nehalem, Facet::Lock),
             (modern && loads, Facet::Blocked),
             (modern && kernel >= (7, 0), Facet::Region),

@@ -70,7 +70,7 @@ impl Session {
     /// Shows the summaries that are sent. `drilled` hears of the drill after every key.
     pub fn show_live(self, drill: Drill, drilled: impl FnMut(&Drill)) -> Result<()> {
         let state = State::new(drill, true);
-        self.run("live".to_owned(), state, drilled)
+        crate::holding_notices(|| self.run("live".to_owned(), state, drilled))
     }
 
     fn run(self, title: String, mut state: State, mut drilled: impl FnMut(&Drill)) -> Result<()> {

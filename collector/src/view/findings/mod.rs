@@ -5,6 +5,7 @@ mod rules;
 mod tests;
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use memlens_common::{DataSrc, Op, Part};
@@ -25,19 +26,30 @@ pub struct Finding {
 #[derive(Clone, Debug, Default)]
 pub struct Origin {
     pub recordings: Vec<PathBuf>,
+    /// The options that chose what was sampled.
+    pub scope: Vec<String>,
+    /// What followed `--`.
+    pub command: Vec<OsString>,
 }
 
 impl Origin {
-    fn command(&self, cgroup: Option<&str>, options: &str) -> String {
-        let mut words = Vec::new();
+    fn next(&self, cgroup: Option<&str>, options: &str) -> String {
+        let mut before = Vec::new();
         if !self.recordings.is_empty() {
-            words.push("report".into());
-            words.extend(self.recordings.iter().map(|path| path.to_string_lossy()));
+            before.push("report".into());
+            before.extend(self.recordings.iter().map(|path| path.to_string_lossy()));
         }
-        words.extend(cgroup.into_iter().flat_map(|it| ["-G".into(), it.into()]));
-        let words = words.iter().flat_map(|word| shlex::try_quote(word).ok());
-        let arguments: String = words.map(|word| format!("{word} ")).collect();
-        format!("memlens {arguments}{options}")
+        before.extend(self.scope.iter().map(Into::into));
+        // The user's own choice stands, and a command may run in another cgroup next time.
+        let cgroup = cgroup.filter(|_| self.scope.is_empty() && self.command.is_empty());
+        before.extend(cgroup.into_iter().flat_map(|it| ["-G".into(), it.into()]));
+        let mut after = Vec::from_iter((!self.command.is_empty()).then(|| "--".into()));
+        after.extend(self.command.iter().map(|word| word.to_string_lossy()));
+        let [before, after] = [before, after].map(|words| {
+            let quoted = words.iter().flat_map(|word| shlex::try_quote(word));
+            quoted.map(|word| format!(" {word}")).collect::<String>()
+        });
+        format!("memlens{before} {options}{after}")
     }
 }
 
@@ -124,15 +136,20 @@ pub fn about(summary: &Summary, origin: &Origin) -> Vec<Finding> {
         let worst = lines
             .and_then(|it| it.first())
             .filter(|_| lead.options == "--contention");
-        let options = worst.map_or(lead.options.to_owned(), |line| {
-            format!(
+        let options = match worst {
+            None => lead.options.to_owned(),
+            // Another run has other addresses.
+            Some(_) if !origin.command.is_empty() => {
+                "--filter 'snoop in (hitm, peer)' --by stack".to_owned()
+            }
+            Some(line) => format!(
                 "--filter 'cacheline == {:#x}' --by symbol,srcline",
                 line.address
-            )
-        });
+            ),
+        };
         Finding {
             sentence: format!("{}{event}{place}.", lead.sentence),
-            next: Some(origin.command(cgroup.as_deref(), &options)),
+            next: Some(origin.next(cgroup.as_deref(), &options)),
         }
     };
     leads.into_iter().take(MOST).map(finding).collect()

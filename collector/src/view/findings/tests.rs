@@ -58,6 +58,24 @@ fn contention_across_nodes_is_not_blamed_on_placement() {
 }
 
 #[test]
+fn the_next_command_keeps_the_users_scope_and_command() {
+    let contended = fixture::Loads {
+        cgroup: "/a",
+        ..loads(HITM, 250, 400)
+    };
+    let origin = Origin {
+        scope: vec!["-C".to_owned(), "2".to_owned()],
+        command: vec!["./run".into(), "two words".into()],
+        ..Origin::default()
+    };
+    let next = about(&among_others(&[contended]), &origin).remove(0).next;
+    assert_eq!(
+        next.unwrap(),
+        "memlens -C 2 --contention -- ./run 'two words'"
+    );
+}
+
+#[test]
 fn locks_lead_to_code_unless_they_are_contended() {
     check(
         &among_others(&[loads(L1_LOCKED, 500, 50)]),
