@@ -1,11 +1,12 @@
 //! `memlens diff`.
 
+use std::fs;
 use std::io::{self, BufWriter, Write};
+use std::mem::ManuallyDrop;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::SystemTime;
-use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 
@@ -88,7 +89,8 @@ impl Diff {
         self.output
             .refuse_to_overwrite(&[self.before.clone(), self.after.clone()])?;
         let mut destination = Destination::new(self.output.output.as_deref())?;
-        let [before, after] = self.read_both()?;
+        // Freeing every row just before the exit would take a tenth of the time.
+        let [before, after] = self.read_both()?.map(ManuallyDrop::new);
         let mut notes = Vec::new();
         let same_run = fs::canonicalize(&self.before).ok() == fs::canonicalize(&self.after).ok();
         let by = match same_run {
@@ -106,7 +108,7 @@ impl Diff {
                     .map(|it| format!("{side} is filtered by {it}.")),
             );
         }
-        let grouped = Grouped::new(&before, &after, &by)?;
+        let grouped = ManuallyDrop::new(Grouped::new(&before, &after, &by)?);
         let settings = Settings {
             by,
             least_change: self.min_change,
@@ -147,14 +149,13 @@ impl Diff {
         let range = |since, until| TimeRange { since, until };
         let before = range(sides.before_since, sides.before_until);
         let after = range(sides.after_since, sides.after_until);
-        thread::scope(|scope| {
-            let before = scope.spawn(|| self.read(&self.before, before, &sides.before_filter));
-            let after = self.read(&self.after, after, &sides.after_filter);
-            let before = before
-                .join()
-                .unwrap_or_else(|it| std::panic::resume_unwind(it));
-            Ok([before.context("BEFORE")?, after.context("AFTER")?])
-        })
+        let both = [
+            (&self.before, before, &sides.before_filter),
+            (&self.after, after, &sides.after_filter),
+        ];
+        let [before, after] =
+            diff::side_by_side(both, |(path, range, filter)| self.read(path, range, filter));
+        Ok([before.context("BEFORE")?, after.context("AFTER")?])
     }
 
     fn read(&self, path: &Path, range: TimeRange, own_filter: &Option<String>) -> Result<Summary> {

@@ -89,20 +89,21 @@ impl Judge<'_> {
 
     /// The ratio, if it is beyond noise and large enough to matter.
     pub fn change(&self, measure: Measure, stats: [&Stats; 2]) -> Option<f64> {
-        let shift = self.shift(measure, stats);
+        self.weigh(&self.shift(measure, stats))
+    }
+
+    fn weigh(&self, shift: &Shift) -> Option<f64> {
         (shift.ratio).filter(|it| shift.beyond_noise && (it - 1.0).abs() >= self.least_change)
     }
 
     pub fn verdict(&self, stats: [&Stats; 2]) -> Verdict {
         let measures = self.measures();
-        if !measures
-            .iter()
-            .any(|&it| self.shift(it, stats).beyond_noise)
-        {
+        let shifts: Vec<_> = measures.iter().map(|&it| self.shift(it, stats)).collect();
+        if !shifts.iter().any(|shift| shift.beyond_noise) {
             return Verdict::Noise;
         }
         let word = |index: usize, [lower, higher]: [&'static str; 2]| {
-            Some(match self.change(*measures.get(index)?, stats)? {
+            Some(match self.weigh(shifts.get(index)?)? {
                 0.0 => "gone",
                 f64::INFINITY => "new",
                 ..1.0 => lower,

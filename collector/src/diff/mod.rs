@@ -11,8 +11,9 @@ mod present;
 mod tests;
 
 use std::borrow::Cow;
+use std::{panic, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use memlens_common::Part;
 
 pub use self::gate::Gate;
@@ -43,7 +44,8 @@ pub struct Settings {
 
 /// Both sides, grouped in each of the ways that are compared.
 pub struct Grouped<'a> {
-    whole: [&'a Summary; 2],
+    /// By data source if they hold it, which is all that totals and symptoms need.
+    whole: [Cow<'a, Summary>; 2],
     groupings: Vec<[Cow<'a, Summary>; 2]>,
 }
 
@@ -63,22 +65,27 @@ struct Event<'a> {
 
 impl<'a> Grouped<'a> {
     pub fn new(before: &'a Summary, after: &'a Summary, by: &[Key]) -> Result<Self> {
-        let group = |keys: &[Key]| -> Result<_> {
-            let one = |summary: &'a Summary| match summary.by == Key::complete(keys) {
+        let wanted = if by.is_empty() { &OVERVIEW[..] } else { &[by] };
+        let side = |summary: &'a Summary| {
+            let group = |keys: &[Key]| match summary.by == Key::complete(keys) {
                 true => Ok(Cow::Borrowed(summary)),
                 false => summary.regroup(keys).map(Cow::Owned),
             };
-            let both = [one(before)?, one(after)?];
-            ensure!(
-                both[0].by == both[1].by,
-                "only one side holds the names that go with these keys; collect both alike"
-            );
-            Ok(both)
+            let whole = group(&[Key::DataSrc]).unwrap_or(Cow::Borrowed(summary));
+            (whole, Vec::from_iter(wanted.iter().map(|keys| group(keys))))
         };
-        let groupings = match by {
-            [] => OVERVIEW.iter().filter_map(|it| group(it).ok()).collect(),
-            by => vec![group(by)?],
-        };
+        let [(before, old), (after, new)] = side_by_side([before, after], side);
+        let mut groupings = Vec::new();
+        for (old, new) in old.into_iter().zip(new) {
+            match (old, new) {
+                (Ok(old), Ok(new)) if old.by == new.by => groupings.push([old, new]),
+                _ if by.is_empty() => {}
+                (Err(error), _) | (_, Err(error)) => return Err(error),
+                _ => bail!(
+                    "only one side holds the names that go with these keys; collect both alike"
+                ),
+            }
+        }
         Ok(Self {
             whole: [before, after],
             groupings,
@@ -86,9 +93,24 @@ impl<'a> Grouped<'a> {
     }
 }
 
+/// Does the same for both sides, on two threads.
+pub fn side_by_side<S: Send, T: Send>(
+    [before, after]: [S; 2],
+    work: impl Fn(S) -> T + Sync,
+) -> [T; 2] {
+    thread::scope(|scope| {
+        let before = scope.spawn(|| work(before));
+        let after = work(after);
+        [
+            before.join().unwrap_or_else(|it| panic::resume_unwind(it)),
+            after,
+        ]
+    })
+}
+
 impl<'a> Comparison<'a> {
     pub fn new(grouped: &'a Grouped, settings: Settings) -> Result<Self> {
-        let sides @ [before, after] = grouped.whole;
+        let sides @ [before, after] = [&*grouped.whole[0], &*grouped.whole[1]];
         for (name, side) in [("BEFORE", before), ("AFTER", after)] {
             ensure!(
                 !side.duration.is_zero(),

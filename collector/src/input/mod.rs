@@ -152,7 +152,7 @@ impl<'a> Inputs<'a> {
         // An interval without rows may have been collected by other keys, or by none.
         if summary.rows.is_empty() && !keys.is_empty() {
             summary.by = Key::complete(&keys);
-        } else if !keys.is_empty() {
+        } else if !grouping.by.is_empty() || keys.contains(&Key::Host) {
             summary = summary.regroup(&keys)?;
         }
         if let Some(depth) = grouping.cgroup_depth {

@@ -96,11 +96,17 @@ impl Summary {
                 held.join(", ")
             ));
         }
-        let cgroups = RefCell::default();
+        let host = Value::text(&self.host);
+        let memory = RefCell::<(hashbrown::HashMap<Value, Value>, _)>::default();
         Ok(move |row: &Row| match index {
-            None => Value::text(&self.host),
+            None => host.clone(),
             Some(index) if self.by[index] == key => row.key[index].clone(),
-            Some(index) => key.derive(&row.key[index], &mut cgroups.borrow_mut()),
+            Some(index) => {
+                let (derived, cgroups) = &mut *memory.borrow_mut();
+                let origin = &row.key[index];
+                let entry = derived.entry(origin.clone());
+                entry.or_insert_with(|| key.derive(origin, cgroups)).clone()
+            }
         })
     }
 
@@ -138,12 +144,16 @@ impl Summary {
     /// Orders the rows by event, then by share of latency and of accesses, "(other)" last.
     pub fn sort(&mut self) {
         let (sources, part, unweighted) = (&self.sources, self.latency, self.unweighted);
-        self.rows.sort_unstable_by(|a, b| a.key.cmp(&b.key));
-        self.rows.sort_by_cached_key(|row| {
+        let place = |row: &Row| {
             let event = sources.iter().position(|it| it.event == row.event());
             let rank = std::cmp::Reverse(row.stats.rank(part, unweighted));
             (event, row.is_other(), rank)
-        });
+        };
+        self.rows.sort_by_cached_key(place);
+        // Comparing names is slow, so only ties are ordered by them.
+        for ties in self.rows.chunk_by_mut(|a, b| place(a) == place(b)) {
+            ties.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        }
     }
 
     /// Keeps the first `count` rows of each event and folds the rest into "(other)".

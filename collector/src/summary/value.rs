@@ -1,7 +1,11 @@
 //! The value of one key in one row.
 
+use std::cell::RefCell;
 use std::fmt;
+use std::hash::BuildHasher;
 use std::sync::Arc;
+
+use foldhash::fast::FixedState;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Value {
@@ -20,6 +24,22 @@ impl Value {
 
     pub fn text(text: impl AsRef<str>) -> Self {
         Self::Text(text.as_ref().into())
+    }
+
+    /// As [`Self::text`], but sharing its memory with a recent equal one. Most names recur in
+    /// many rows, and comparing their copies would miss the cache each time.
+    pub fn shared_text(text: &str) -> Self {
+        const SLOTS: usize = 2048;
+        thread_local! {
+            static RECENT: RefCell<Vec<Value>> = RefCell::new(vec![Value::Unknown; SLOTS]);
+        }
+        RECENT.with_borrow_mut(|recent| {
+            let slot = &mut recent[FixedState::default().hash_one(text) as usize % SLOTS];
+            if slot.as_str() != Some(text) {
+                *slot = Self::text(text);
+            }
+            slot.clone()
+        })
     }
 
     pub fn as_str(&self) -> Option<&str> {

@@ -1,7 +1,7 @@
 //! A report with its pictures: what the HTML page shows.
 
 use super::{Charts, HeatMap, LineMap, Origin, Report, Timeline, View, contention, findings};
-use crate::summary::Summary;
+use crate::summary::{Key, Summary};
 
 pub struct Pictures {
     pub charts: Charts,
@@ -27,10 +27,11 @@ impl Document {
         }
         let mut report = Report::new(summary, view);
         report.findings = findings::about(summary, origin);
+        let coarse = summary.regroup(&[Key::DataSrc]);
         let sources = summary.sources.iter();
         let sampled = sources.filter(|source| summary.rows_of(&source.event).next().is_some());
         let pictures = sampled.map(|source| Pictures {
-            charts: Charts::new(summary, source),
+            charts: Charts::new(coarse.as_ref().unwrap_or(summary), source),
             heat_map: timeline.heat_map(source),
         });
         let drawn = view.top.unwrap_or(contention::DEFAULT_LINES);

@@ -83,7 +83,13 @@ pub fn tables(summary: &Summary, top: Option<usize>) -> Vec<Vec<Table>> {
         }
         all.push(tables);
     }
-    all.push(sources.iter().map(|it| symptoms(summary, it)).collect());
+    let coarse = summary.regroup(&[Key::DataSrc]).ok();
+    all.push(
+        sources
+            .iter()
+            .map(|it| symptoms(coarse.as_ref().unwrap_or(summary), it))
+            .collect(),
+    );
     all
 }
 

@@ -109,7 +109,7 @@ impl Visitor<'_> for ValueOf {
                 .and_then(|digits| u64::from_str_radix(digits, 16).ok())
                 .map(Value::Address)
                 .ok_or_else(|| E::invalid_value(Unexpected::Str(text), &self)),
-            _ => Ok(Value::text(text)),
+            _ => Ok(Value::shared_text(text)),
         }
     }
 }
