@@ -17,15 +17,17 @@ function sortBy(heading) {
   const body = table.tBodies[0];
   const entries = Array.from(body.rows, (row) => {
     const cell = row.cells[heading.cellIndex];
-    return { row, text: cell.textContent || "", value: Number(cell.dataset.v) };
+    const text = cell.textContent || "";
+    // An address has no value beside its text, which reads as a number.
+    return { row, text, value: Number(cell.dataset.v || text) };
   });
   const collator = new Intl.Collator(undefined, { numeric: true });
   const direction = descending ? -1 : 1;
   entries.sort((a, b) => {
-    if (!numeric) return direction * collator.compare(a.text, b.text);
     // What was not measured goes last in either order.
     const unmeasured = Number(Number.isNaN(a.value)) - Number(Number.isNaN(b.value));
-    return unmeasured || direction * (a.value - b.value) || 0;
+    const byValue = numeric && (unmeasured || direction * (a.value - b.value));
+    return byValue || direction * collator.compare(a.text, b.text);
   });
   body.replaceChildren();
   for (const { row } of entries) body.append(row);
