@@ -2,6 +2,7 @@
 
 mod contention;
 mod decode;
+mod filters;
 mod manual;
 mod mistakes;
 mod report;
