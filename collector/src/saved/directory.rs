@@ -117,6 +117,12 @@ impl Directory {
         };
         let outcome = append(&current.file, current.length, frame);
         if outcome.is_ok() {
+            if current.length == 0 {
+                // Only now, so that a crash has next to no time in which to leave an empty file.
+                File::open(self.files.directory())
+                    .and_then(|it| it.sync_all())
+                    .ok();
+            }
             current.length += bytes;
         }
         if current.length == 0 {
@@ -143,7 +149,6 @@ impl Directory {
         let file = (File::options().write(true).create_new(true).mode(0o600)).open(&path)?;
         file.lock()?;
         Invoker::give(&file)?;
-        File::open(self.files.directory())?.sync_all()?;
         Ok(Current {
             path,
             file,

@@ -13,8 +13,8 @@ use memlens_tests::service::{Service, metric};
 use memlens_tests::{Run, saved};
 
 use super::Tools;
-use super::figures::{at_least, at_most, heading, interleave, line};
-use super::process::{Running, measure};
+use super::figures::{at_least, at_most, heading, line};
+use super::process::{Running, Usage, measure};
 
 /// Ten seconds at the default rate on two busy CPUs.
 const INTERVAL_SAMPLES: usize = 20_000;
@@ -178,11 +178,14 @@ fn reading_a_day(tools: &Tools) -> Result<()> {
         write_intervals(&bodies, hour * HOUR..(hour + 1) * HOUR, input)?;
         ensure!(zstd.wait()?.success(), "zstd failed");
     }
-    let seconds = |path: &Path, options: &str| {
-        let mut report = tools.memlens(&format!("report --by level,cgroup {options}"));
-        Ok(measure(report.arg(path))?.wall.as_secs_f64())
+    let report = |path: &Path, options: &str| {
+        measure(
+            tools
+                .memlens(&format!("report --by level,cgroup {options}"))
+                .arg(path),
+        )
     };
-    let unsealed = seconds(&directory, "")?;
+    let unsealed = report(&directory, "")?;
     // A collector that starts here adds the digests, as it would have each hour.
     let mut collector = tools.memlens("-e page-faults --output-dir");
     collector
@@ -204,15 +207,25 @@ fn reading_a_day(tools: &Tools) -> Result<()> {
         ),
         ("one plain file, 24 rows each", &plain, ""),
     ];
-    let results = interleave(tools.rounds, &contestants, |(_, path, options)| {
-        seconds(path, options)
-    })?;
-    for ((name, ..), series) in contestants.iter().zip(results) {
-        at_most(name, series.best(), 2.0);
+    let show = |name: &str, usage: Usage| {
+        at_most(name, usage.wall.as_secs_f64(), 2.0);
+        let (cpu, megabytes) = (usage.cpu.as_secs_f64(), usage.peak_bytes >> 20);
+        line(
+            "  of CPU time",
+            format_args!("{cpu:9.2}  in {megabytes} MB"),
+        );
+    };
+    for (name, path, options) in contestants {
+        let runs = (0..tools.rounds).map(|_| report(path, options));
+        let best = runs
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .min_by_key(|it| it.wall);
+        show(name, best.context("no rounds")?);
     }
-    line(
+    show(
         "160 rows each, in files without digests (one run)",
-        format_args!("{unsealed:9.2}"),
+        unsealed,
     );
     Ok(())
 }

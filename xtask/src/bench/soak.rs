@@ -1,5 +1,6 @@
 //! Twenty minutes at a hundred times the default rate, with processes and cgroups coming and going.
 
+use std::fs::{self, File};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -12,8 +13,7 @@ use super::Tools;
 use super::figures::{Series, at_least, at_most, heading, line};
 
 const MINUTES: u64 = 20;
-const JOBS: u64 = MINUTES * 60 * 10;
-const FAULTS: u64 = JOBS * 10_000;
+const JOB_FAULTS: f64 = 10_000.0;
 
 pub fn run(tools: &Tools) -> Result<()> {
     heading("Soak: 100,000 samples a second from 10 new processes and cgroups a second");
@@ -25,12 +25,17 @@ pub fn run(tools: &Tools) -> Result<()> {
         .arg(&saved)
         .env_remove("SUDO_UID");
     let workload = tools.workload.to_str().context("the path is not UTF-8")?;
+    let jobs = tools.scratch("jobs");
+    memlens.stdout(File::create(&jobs)?);
     let began = Instant::now();
-    let mut service = Service::start_around(&mut memlens, &[workload, "churn", &JOBS.to_string()]);
+    let mut service = Service::start_around(
+        &mut memlens,
+        &[workload, "churn", &(MINUTES * 60).to_string()],
+    );
 
     let (mut megabytes, mut descriptors, mut series) = (Vec::new(), Vec::new(), 0);
-    for scrape in 1..MINUTES * 6 {
-        sleep(Duration::from_secs(10));
+    for scrape in 1..MINUTES as u32 * 6 {
+        sleep((Duration::from_secs(10) * scrape).saturating_sub(began.elapsed()));
         ensure!(service.child.try_wait()?.is_none(), "{}", service.notices());
         let (_, page) = service.get("/metrics");
         let bytes = metric(&page, "memlens_process_anonymous_memory_bytes", "");
@@ -59,6 +64,7 @@ pub fn run(tools: &Tools) -> Result<()> {
     let mut report = tools.memlens("report --by event --interval 1ms --format json");
     let intervals = report.arg(&saved).run().json_lines();
     assert_accounted(&intervals);
+    let jobs: f64 = fs::read_to_string(jobs)?.trim().parse()?;
     let seen = counter(&intervals, "seen");
     line(
         "intervals, each with every sample accounted for",
@@ -75,7 +81,7 @@ pub fn run(tools: &Tools) -> Result<()> {
     at_least(
         "samples seen, in millions",
         seen as f64 / 1e6,
-        FAULTS as f64 / 1e6,
+        jobs * JOB_FAULTS / 1e6,
     );
     Ok(())
 }

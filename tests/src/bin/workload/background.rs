@@ -28,21 +28,25 @@ impl Trickle {
 }
 
 /// As root, ten times a second, run a process that takes 10,000 page faults in a new cgroup.
+/// Print how many there was time for.
 #[derive(clap::Args)]
 pub struct Churn {
-    rounds: u32,
+    seconds: u64,
 }
 
 impl Churn {
     pub fn run(&self) -> Result<()> {
         let (parent, began) = (TempCgroup::create(), Instant::now());
-        for round in 0..self.rounds {
+        let mut round = 0;
+        while began.elapsed().as_secs() < self.seconds {
             let due = began + Duration::from_millis(100) * round;
             sleep(due.saturating_duration_since(Instant::now()));
             let cgroup = parent.child(&format!("job-{round}.scope"));
             let mut job = cgroup.command(env::current_exe()?);
             ensure!(job.args(["faults", "10000"]).output()?.status.success());
+            round += 1;
         }
+        println!("{round}");
         Ok(())
     }
 }
