@@ -44,10 +44,6 @@ impl Example {
     pub fn reads_files(&self) -> bool {
         self.file_count() > 0
     }
-
-    pub fn samples_the_host(&self) -> bool {
-        matches!(self.verb(), "" | "top") && !self.reads_files()
-    }
 }
 
 pub fn quote(arguments: &[String]) -> String {

@@ -13,24 +13,39 @@ uid=11111111-2222-3333-4444-555555555555
 mkdir -p /sys/fs/cgroup/kubepods/pod$uid /var/log/pods/shop_web-1_$uid
 timer 50000 loads";
 
-/// What a reader would put in is replaced: a pid by init's, and a command by one that exists.
+/// What a reader would put in is replaced: a pid by init's, a command by one that exists, and the
+/// duration by a short one.
 fn script(example: &Example) -> String {
     let mut arguments = example.arguments.clone();
-    if let Some(at) = arguments.iter().position(|it| it == "-p" || it == "--pid") {
-        arguments[at + 1] = "1".to_owned();
-    }
+    let mut replace = |names: [&str; 2], value: &str| {
+        let at = arguments.iter().position(|it| names.contains(&it.as_str()));
+        at.map(|at| arguments[at + 1] = value.to_owned())
+    };
+    replace(["-p", "--pid"], "1");
+    let is_timed = replace(["-d", "--duration"], "200ms").is_some();
     if let Some(at) = arguments.iter().position(|it| it == "--") {
         arguments.splice(at + 1.., ["true".to_owned()]);
-        return format!("memlens {}", manual::quote(&arguments));
+    } else if !is_timed && example.verb().is_empty() {
+        arguments.push("--duration=200ms".to_owned());
     }
-    format!("start memlens {}; finish", manual::quote(&arguments))
+    let command = format!("memlens {}", manual::quote(&arguments));
+    match example.verb() {
+        "" | "doctor" => command,
+        _ => format!("start memlens --listen; {command}; memlens resume; finish"),
+    }
 }
 
 #[test]
 #[ignore = "needs QEMU"]
 fn the_manuals_live_commands_run() {
     let mut examples = manual::examples();
-    examples.retain(|it| it.verb().is_empty() && !it.arguments.iter().any(|it| it == "--help"));
+    examples.retain(|it| matches!(it.verb(), "" | "doctor" | "pause" | "resume"));
+    // The self-test needs a script for each of its workloads, and has tests of its own.
+    examples.retain(|it| {
+        !it.arguments
+            .iter()
+            .any(|it| it == "--help" || it == "--self-test")
+    });
     examples.sort_by_key(script);
     examples.dedup_by_key(|example| script(example));
     assert!(examples.len() > 5);

@@ -101,7 +101,9 @@ fn names_stay_text_and_a_long_one_does_not_widen_a_narrow_page() {
         }
     }
     let seen = render(&summaries, 600);
-    assert_eq!(seen["orders"][0][0], name);
+    // The overview cuts the middle out of so long a name.
+    let shown = seen["orders"][0][0].as_str().unwrap();
+    assert!(shown.starts_with(&name[..45]), "{shown}");
     assert_eq!(
         (&seen["foreign"], &seen["overflows"]),
         (&json!(0), &json!(false))
