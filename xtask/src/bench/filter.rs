@@ -1,6 +1,5 @@
 //! Filters and scope: the cost of rejecting a sample beside perf's filter, and of many cgroups.
 
-use std::fs;
 use std::process::Stdio;
 
 use anyhow::{Result, ensure};
@@ -8,7 +7,7 @@ use memlens_tests::cgroup::TempCgroup;
 
 use super::Tools;
 use super::figures::{at_most, heading, interleave, line};
-use super::sampling::{cost, memlens_cost};
+use super::sampling::{FAULTS, cost, memlens_cost};
 
 /// Only the last term fails, so both tools evaluate all five.
 const FIVE_TERMS: &str = "pid > 1, tid > 1, ip > 4096, addr > 4096, addr < 8192";
@@ -36,10 +35,9 @@ fn rejecting(tools: &Tools) -> Result<()> {
                     tools.perf("record -e page-faults -c 1 -a -d -B --no-bpf-event --synth=no");
                 perf.args(["--filter", FIVE_TERMS, "-o"]).arg(&output);
                 let cost = cost(Some(perf.stdout(Stdio::null())), workload)?;
-                ensure!(
-                    fs::metadata(output)?.len() < 8 << 20,
-                    "perf kept the samples"
-                );
+                let kept = tools.perf("script -F ip -i").arg(output).output()?.stdout;
+                let kept = kept.iter().filter(|&&byte| byte == b'\n').count() as u64;
+                ensure!(kept < FAULTS / 100, "perf kept {kept} samples");
                 Ok(cost)
             }
         }
