@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use memlens_common::{Field, FieldSet};
 
 use super::features::Features;
-use crate::code::{Code, Machine};
+use crate::code::Machine;
 use crate::input::Query;
 use crate::summary::{Key, Names, Source};
 
@@ -91,7 +91,7 @@ pub fn describe_machine(names: &mut Names, features: &Features, written: SystemT
     let this_host = rustix::system::uname();
     let hostname = features.hostname.as_deref();
     names.host = hostname.unwrap_or("unknown").into();
-    names.code = Code::recorded(Machine {
+    *names.code.machine_mut() = Machine {
         live: false,
         local: hostname.is_some_and(|it| it.as_bytes() == this_host.nodename().to_bytes()),
         written: Some(written),
@@ -99,5 +99,5 @@ pub fn describe_machine(names: &mut Names, features: &Features, written: SystemT
         cache_line: features.cache_line_bytes.map(u64::from),
         page_size: None,
         memory: features.node_memory.clone(),
-    });
+    };
 }

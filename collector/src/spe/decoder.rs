@@ -66,34 +66,39 @@ impl Decoder {
     pub fn feed(&mut self, mut bytes: &[u8], mut emit: impl FnMut(&Operation)) {
         let end = self.position.wrapping_add(bytes.len() as u64);
         self.position = end;
-        let mut copy = [0; WINDOW];
-        while !bytes.is_empty() {
-            let held = self.held.len();
-            let available = held + bytes.len();
-            let window = match bytes.first_chunk() {
-                Some(window) if held == 0 => window,
-                _ => self.join(bytes, &mut copy),
-            };
-            let (packet, length) = Packet::first_of(window, end.wrapping_sub(available as u64));
-            // A lone first byte of a long header would pass for an alignment packet.
-            if length > available || available == 1 && window[0] & !3 == 0x20 {
-                if window[0] != 0 {
-                    self.held.extend_from_slice(bytes);
+        loop {
+            let (packet, length) = match bytes.first_chunk() {
+                Some(window) if self.held.is_empty() => {
+                    Packet::first_of(window, end.wrapping_sub(bytes.len() as u64))
                 }
-                return;
-            }
-            self.held.clear();
-            bytes = &bytes[length - held..];
+                _ => match self.packet_at_edge(bytes) {
+                    Some(packet) => packet,
+                    None => return,
+                },
+            };
+            bytes = &bytes[length..];
             self.accept(packet, &mut emit);
         }
     }
 
-    /// A window for the edges of a piece: what is held, then `bytes`, then zeros.
+    /// The packet that starts in what is held or in the last of `bytes`, and how much of `bytes`
+    /// it takes. If it is not all there, `bytes` are held too.
     #[cold]
-    fn join<'a>(&self, bytes: &[u8], window: &'a mut [u8; WINDOW]) -> &'a [u8; WINDOW] {
+    fn packet_at_edge(&mut self, bytes: &[u8]) -> Option<(Packet, usize)> {
+        let (held, available) = (self.held.len(), self.held.len() + bytes.len());
         let mut joined = self.held.iter().chain(bytes).copied();
-        window.fill_with(|| joined.next().unwrap_or(0));
-        window
+        let window: [u8; WINDOW] = std::array::from_fn(|_| joined.next().unwrap_or(0));
+        let start = self.position.wrapping_sub(available as u64);
+        let (packet, length) = Packet::first_of(&window, start);
+        // A lone first byte of a long header would pass for an alignment packet.
+        if length > available || available == 1 && window[0] & !3 == 0x20 {
+            if window[0] != 0 {
+                self.held.extend_from_slice(bytes);
+            }
+            return None;
+        }
+        self.held.clear();
+        Some((packet, length - held))
     }
 
     #[inline(always)]

@@ -53,12 +53,16 @@ impl Fields {
     }
 
     fn u32s(mut self, values: &[u32]) -> Self {
-        self.0.extend(values.iter().flat_map(|it| it.to_le_bytes()));
+        for value in values {
+            self.0.extend_from_slice(&value.to_le_bytes());
+        }
         self
     }
 
     fn u64s(mut self, values: &[u64]) -> Self {
-        self.0.extend(values.iter().flat_map(|it| it.to_le_bytes()));
+        for value in values {
+            self.0.extend_from_slice(&value.to_le_bytes());
+        }
         self
     }
 

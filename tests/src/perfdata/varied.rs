@@ -79,7 +79,7 @@ pub fn write(hardware: Hardware, samples: u64, out: &mut (impl Write + Seek)) ->
             let (sample, operation) = access(&mut random, time, cpu, service, tid);
             match hardware {
                 Hardware::Pebs => _ = recording.sample(&sample),
-                Hardware::Spe => trace.extend(operation.packets()),
+                Hardware::Spe => trace.extend_from_slice(&operation.packets()),
             }
         }
         if hardware == Hardware::Spe {

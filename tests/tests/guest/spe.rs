@@ -24,6 +24,7 @@ const LOAD: &str = "op=2 ip=0x401000 addr=0x7000 weight=40 source=0";
 fn live(parameters: &str, options: &str, workload: &str) -> String {
     format!(
         "pmu spe {parameters}
+        mkdir -p /sys/fs/cgroup/shop
         start memlens -I 1h --format json {options}
         {workload}
         finish"
@@ -40,66 +41,49 @@ const SERVICES: &str = "
 
 fn guest(kernel: Kernel) -> Guest {
     let who = "--by cgroup,pid,tid,cpu";
-    let damage = format!(
-        "on_cpu 0 sh -c \"printf '%s\\n' '{LOAD} repeat=3' '{LOAD} partial=1' >/proc/testpmu/fire\"
-        sleep 0.3
-        on_cpu 0 sh -c \"printf '%s\\n' '{LOAD} collision=1' '{LOAD} full=1' '{LOAD}' >/proc/testpmu/fire\""
-    );
+    // Whenever memlens sleeps, it has dealt with all that woke it.
+    let damage = "workload fire cut; sleep 1; await is_sampling $PROFILER; workload fire collided";
     let flood = "kill -STOP $PROFILER; workload fire flood; kill -CONT $PROFILER
-        sleep 1; workload fire stores";
-    Guest::new(kernel)
+        sleep 1; await is_sampling $PROFILER; workload fire stores";
+    let guest = Guest::new(kernel)
         .file("mixed", MIXED)
         .file("three", format!("{LOAD} repeat=3\n"))
         .file("five", format!("{LOAD} repeat=5\n"))
+        .file("here", "op=2 weight=40 source=0 repeat=5\n")
         .file("flood", format!("{LOAD} repeat=2000\n"))
         .file("stores", "op=4 weight=35 repeat=4\n")
-        .step(
-            "default",
-            &live("", "--by level,snoop,tlb", "workload fire mixed"),
+        .file("cut", format!("{LOAD} repeat=3\n{LOAD} partial=1\n"))
+        .file(
+            "collided",
+            format!("{LOAD} collision=1\n{LOAD} full=1\n{LOAD}\n"),
         )
+        .step("switches", &live("context=0", who, SERVICES))
+        .step("damage", &live("", "", damage));
+    // The rest does not depend on the kernel.
+    if matches!(kernel, Kernel::Linux6_1) {
+        return guest;
+    }
+    let mixed = |options| live("", options, "workload fire mixed");
+    let command = "pmu spe context=0; memlens --format json --by symbol,pid -- workload fire here";
+    let timely = "pmu spe; start memlens -I 2s -o /out/timely.json; workload fire five
+        await grep -qF '\"rows\":[{' /out/timely.json; kill -KILL $PROFILER";
+    let hotplug = "for state in 0 1; do echo $state >/sys/devices/system/cpu/cpu1/online; done
+        sleep 2; await is_sampling $PROFILER; workload fire three five";
+    guest
+        .step("default", &mixed("--by level,snoop,tlb --contention"))
         .step(
             "pushed",
-            &live(
-                "",
-                "-e loads --filter 'weight > 100 && snoop == peer'",
-                "workload fire mixed",
-            ),
+            &mixed("-e loads --filter 'weight > 100 && snoop == peer'"),
         )
+        .step("raw", &mixed("-e arm_spe_0/name=all/ -c 5000"))
         .step(
-            "raw",
-            &live("", "-e arm_spe_0/name=all/ -c 5000", "workload fire mixed"),
+            "context",
+            &live("", &format!("{who} --cgroup /shop"), SERVICES),
         )
-        .step("context", &live("", who, SERVICES))
-        .step("switches", &live("context=0", who, SERVICES))
-        .step(
-            "selected",
-            &live("context=0", "--cgroup /shop/web", SERVICES),
-        )
-        .step(
-            "command",
-            "pmu spe context=0; memlens --format json --by symbol,pid -- workload fire here",
-        )
-        .file("here", "op=2 weight=40 source=0 repeat=5\n")
-        .step(
-            "contention",
-            &live("", "--contention", "workload fire mixed mixed"),
-        )
-        .step("damage", &live("", "", &damage))
+        .step("command", command)
         .step("flood", &live("", "--table-size 16", flood))
-        .step(
-            "timely",
-            "pmu spe; start memlens -I 700ms -o /out/timely.json; workload fire five
-            await grep -q '\"rows\":\\[{' /out/timely.json; kill -KILL $PROFILER",
-        )
-        .step(
-            "hotplug",
-            &live(
-                "",
-                "--by cpu",
-                "for state in 0 1; do echo $state >/sys/devices/system/cpu/cpu1/online; done
-                sleep 1.5; workload fire three five",
-            ),
-        )
+        .step("timely", timely)
+        .step("hotplug", &live("", "--by cpu", hotplug))
 }
 
 static GUESTS: BothKernels = BothKernels::new(guest);
@@ -130,97 +114,86 @@ fn samples_by(summaries: &[Value], keys: &[&str]) -> Vec<String> {
 #[test]
 #[ignore = "needs QEMU"]
 fn works_without_options_and_keeps_every_latency() {
-    for (_, outputs) in GUESTS.each() {
-        let summaries = summary(outputs, "default");
-        let expected = [
-            "loads L1 None: 10",
-            "loads L2 None: 9",
-            "loads L2 Peer: 8",
-            "loads L3 Hit: 7",
-            "loads N/A Peer: 5",
-            "loads RAM None: 6",
-            "stores N/A N/A: 4",
-        ];
-        assert_eq!(
-            samples_by(&summaries, &["event", "level", "snoop"]),
-            expected
-        );
-        let sum = |pointer| totals(&summaries, "event", pointer)["loads"];
-        assert_eq!(sum("/weight/sum"), 400 + 450 + 1040 + 630 + 2400 + 3500);
-        assert_eq!(sum("/issue_lat/sum"), 30);
-        assert_eq!(sum("/translation_lat/sum"), 10 + 480);
-        let period = number(&outputs.events("default")[0], "/period");
-        assert_eq!(sum("/events"), 45 * period);
-    }
+    let outputs = GUESTS.linux_6_12();
+    let summaries = summary(outputs, "default");
+    let expected = [
+        "loads L1 None: 10",
+        "loads L2 None: 9",
+        "loads L2 Peer: 8",
+        "loads L3 Hit: 7",
+        "loads N/A Peer: 5",
+        "loads RAM None: 6",
+        "stores N/A N/A: 4",
+    ];
+    assert_eq!(
+        samples_by(&summaries, &["event", "level", "snoop"]),
+        expected
+    );
+    let sum = |pointer| totals(&summaries, "event", pointer)["loads"];
+    assert_eq!(sum("/weight/sum"), 400 + 450 + 1040 + 630 + 2400 + 3500);
+    assert_eq!(sum("/issue_lat/sum"), 30);
+    assert_eq!(sum("/translation_lat/sum"), 10 + 480);
+    let period = number(&outputs.events("default")[0], "/period");
+    assert_eq!(sum("/events"), 45 * period);
 }
 
 #[test]
 #[ignore = "needs QEMU"]
 fn the_hardware_drops_what_the_filter_would() {
-    for (_, outputs) in GUESTS.each() {
-        let summaries = summary(outputs, "pushed");
-        assert_eq!(counter(&summaries, "seen"), 8 + 6 + 5);
-        assert_eq!(counter(&summaries, "aggregated"), 8 + 5);
-        assert_eq!(summaries[0]["sources"][0]["threshold"], 101);
-    }
+    let outputs = GUESTS.linux_6_12();
+    let summaries = summary(outputs, "pushed");
+    assert_eq!(counter(&summaries, "seen"), 8 + 6 + 5);
+    assert_eq!(counter(&summaries, "aggregated"), 8 + 5);
+    assert_eq!(summaries[0]["sources"][0]["threshold"], 101);
 }
 
 #[test]
 #[ignore = "needs QEMU"]
 fn an_encoding_keeps_all_its_samples_at_the_rounded_period() {
-    for (_, outputs) in GUESTS.each() {
-        let summaries = summary(outputs, "raw");
-        let expected = ["all:loads: 47", "all:other: 3", "all:stores: 4"];
-        assert_eq!(samples_by(&summaries, &["event"]), expected);
-        assert_eq!(
-            totals(&summaries, "event", "/events")["all:other"],
-            3 * 4864
-        );
-    }
+    let outputs = GUESTS.linux_6_12();
+    let summaries = summary(outputs, "raw");
+    let expected = ["all:loads: 47", "all:other: 3", "all:stores: 4"];
+    assert_eq!(samples_by(&summaries, &["event"]), expected);
+    assert_eq!(
+        totals(&summaries, "event", "/events")["all:other"],
+        3 * 4864
+    );
 }
 
 #[test]
 #[ignore = "needs QEMU"]
 fn samples_get_thread_and_cgroup_with_or_without_context_packets() {
+    let all = ["/ sh: 7", "/shop/db db: 5", "/shop/web web: 6"];
     for (_, outputs) in GUESTS.each() {
-        for step in ["context", "switches"] {
-            let summaries = summary(outputs, step);
-            let expected = ["/ sh: 7", "/shop/db db: 5", "/shop/web web: 6"];
-            assert_eq!(
-                samples_by(&summaries, &["cgroup", "process"]),
-                expected,
-                "{step}"
-            );
-            assert_eq!(samples_by(&summaries, &["tid"]).len(), 4, "{step}");
-            assert_eq!(samples_by(&summaries, &["pid"]).len(), 3, "{step}");
-        }
-        let selected = summary(outputs, "selected");
-        assert_eq!(samples_by(&selected, &["cgroup"]), ["/shop/web: 6"]);
+        let summaries = summary(outputs, "switches");
+        assert_eq!(samples_by(&summaries, &["cgroup", "process"]), all);
+        assert_eq!(samples_by(&summaries, &["tid"]).len(), 4);
     }
+    let selected = summary(GUESTS.linux_6_12(), "context");
+    assert_eq!(samples_by(&selected, &["cgroup", "process"]), all[1..]);
+    assert_eq!(samples_by(&selected, &["tid"]).len(), 3);
 }
 
 #[test]
 #[ignore = "needs QEMU"]
 fn a_command_has_its_code_named() {
-    for (_, outputs) in GUESTS.each() {
-        let summaries = summary(outputs, "command");
-        assert_eq!(samples_by(&summaries, &["process"]), ["workload: 5"]);
-        assert!(
-            key(&rows(&summaries[0])[0], "symbol").contains("write"),
-            "{summaries:?}"
-        );
-    }
+    let outputs = GUESTS.linux_6_12();
+    let summaries = summary(outputs, "command");
+    assert_eq!(samples_by(&summaries, &["process"]), ["workload: 5"]);
+    assert!(
+        key(&rows(&summaries[0])[0], "symbol").contains("write"),
+        "{summaries:?}"
+    );
 }
 
 /// A report from the field: contention was empty on Arm, which has no HITM.
 #[test]
 #[ignore = "needs QEMU"]
 fn contention_comes_from_peer_snoops() {
-    for (_, outputs) in GUESTS.each() {
-        let line = &summary(outputs, "contention")[0]["contention"][0];
-        assert_eq!(line["address"], "0x7080");
-        assert_eq!([&line["peer"], &line["hitm"], &line["stores"]], [16, 0, 8]);
-    }
+    let outputs = GUESTS.linux_6_12();
+    let line = &summary(outputs, "default")[0]["contention"][0];
+    assert_eq!(line["address"], "0x7080");
+    assert_eq!([&line["peer"], &line["hitm"], &line["stores"]], [8, 0, 4]);
 }
 
 #[test]
@@ -237,31 +210,34 @@ fn sampling_resumes_after_truncation_and_says_what_happened() {
         ];
         assert_eq!(counts.map(|name| counter(&damage, name)), [5, 1, 1, 1, 0]);
         outputs.step("damage").says("truncated").says("collisions");
-
-        let flood = summary(outputs, "flood");
-        let samples = totals(&flood, "event", "/samples");
-        assert!((100..2000).contains(&samples["loads"]), "{samples:?}");
-        assert_eq!(samples["stores"], 4);
-        assert!(counter(&flood, "truncations") > 0);
     }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn sampling_resumes_after_the_buffer_was_full() {
+    let outputs = GUESTS.linux_6_12();
+    let flood = summary(outputs, "flood");
+    let samples = totals(&flood, "event", "/samples");
+    assert!((100..2000).contains(&samples["loads"]), "{samples:?}");
+    assert_eq!(samples["stores"], 4);
+    assert!(counter(&flood, "truncations") > 0);
 }
 
 #[test]
 #[ignore = "needs QEMU"]
 fn an_interval_does_not_wait_for_the_buffer_to_fill() {
-    for (_, outputs) in GUESTS.each() {
-        outputs.step("timely").success();
-        assert_eq!(counter(&outputs.json_lines("timely.json"), "aggregated"), 5);
-    }
+    let outputs = GUESTS.linux_6_12();
+    outputs.step("timely").success();
+    assert_eq!(counter(&outputs.json_lines("timely.json"), "aggregated"), 5);
 }
 
 #[test]
 #[ignore = "needs QEMU"]
 fn a_cpu_that_comes_back_is_sampled_again() {
-    for (_, outputs) in GUESTS.each() {
-        assert_eq!(
-            samples_by(&summary(outputs, "hotplug"), &["cpu"]),
-            ["0: 3", "1: 5"]
-        );
-    }
+    let outputs = GUESTS.linux_6_12();
+    assert_eq!(
+        samples_by(&summary(outputs, "hotplug"), &["cpu"]),
+        ["0: 3", "1: 5"]
+    );
 }

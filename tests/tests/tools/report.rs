@@ -5,7 +5,9 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use memlens_tests::perfdata::varied::{self, Hardware};
+use memlens_tests::perfdata::{Recording, Sample};
 use memlens_tests::summary::{key, number, rows};
+use memlens_tests::terminal::Terminal;
 use memlens_tests::{Run, memlens, perf};
 use serde_json::Value;
 
@@ -67,6 +69,25 @@ fn perf_reads_the_same_from_the_benchmarks_recordings() {
         varied::write(hardware, 25_000, &mut File::create(&file).unwrap()).unwrap();
         assert_same_as_perf_script(file.path(), options);
     }
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_long_read_shows_progress_on_a_terminal() {
+    let mut recording = Recording::skylake();
+    recording.sample(&Sample::default()).round();
+    recording.data = recording.data.repeat(40_000);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, recording.pipe()).unwrap();
+    let (terminal, path) = (Terminal::open(), file.path().display());
+    // The pipe stalls halfway, and stays open until a line is typed.
+    terminal.enter(&format!(
+        "{{ head -c 2000000 {path}; sleep 1; tail -c +2000001 {path}; read -r _; }} | \
+         memlens report - --by op"
+    ));
+    terminal.wait_for("memlens: read ");
+    terminal.enter("");
+    terminal.wait_for("40,000 samples");
 }
 
 mod recordings {

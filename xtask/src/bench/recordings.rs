@@ -19,15 +19,20 @@ const KEYS: [(&str, &str); 4] = [
     ("--by cacheline", "dcacheline"),
 ];
 
-/// SPE recordings have no cgroups.
-const SPE_KEYS: (&str, &str) = ("--format json", "mem,snoop,tlb");
+/// SPE recordings have no cgroups. By default perf makes several samples of each record, for as
+/// many events; `--itrace=M` has it make only the one that memlens does.
+const SPE_KEYS: [(&str, &str); 3] = [
+    ("--format json", "mem,snoop,tlb --itrace=M"),
+    ("--format json", "mem,snoop,tlb"),
+    ("--by level,comm", "mem,comm --itrace=M"),
+];
 
 pub fn run(tools: &Tools) -> Result<()> {
     for (hardware, samples, keys, target) in [
         (Hardware::Pebs, 1_000_000, &KEYS[..], 5.0),
         (Hardware::Pebs, 10_000_000, &KEYS[..1], 5.0),
-        (Hardware::Spe, 1_000_000, &[SPE_KEYS, KEYS[1]][..], 10.0),
-        (Hardware::Spe, 10_000_000, &[SPE_KEYS][..], 10.0),
+        (Hardware::Spe, 1_000_000, &SPE_KEYS[..], 10.0),
+        (Hardware::Spe, 10_000_000, &SPE_KEYS[..1], 10.0),
     ] {
         let path = generate(tools, hardware, samples)?;
         let megabytes = fs::metadata(&path)?.len() / 1_000_000;
@@ -56,10 +61,7 @@ fn compare(tools: &Tools, path: &Path, (ours, theirs): (&str, &str), target: f64
     let times = interleave(tools.rounds, &[0, 1], |&contestant| {
         let mut command = match contestant {
             0 => tools.memlens(&format!("report {ours}")),
-            // Without --itrace=M, perf makes several samples of each SPE record.
-            _ => tools.perf(&format!(
-                "report --mem-mode --stdio --itrace=M --sort {theirs} -i"
-            )),
+            _ => tools.perf(&format!("report --mem-mode --stdio --sort {theirs} -i")),
         };
         let usage = process::measure(command.arg(path))?;
         let peak = &mut peak_megabytes[contestant];
