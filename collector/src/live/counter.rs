@@ -13,7 +13,7 @@ use perf_event_open_sys::bindings::{
 
 use super::attributes;
 use crate::hardware::PlannedEvent;
-use crate::summary::Counters;
+use crate::summary::{Counters, Rate};
 use crate::sys::perf::{self, Event, Ring, Tasks, control};
 
 pub struct Counter {
@@ -83,6 +83,11 @@ impl Counter {
 
     pub fn disable(&self) -> io::Result<()> {
         self.group[0].disable()
+    }
+
+    pub fn set_rate(&self, rate: Rate) -> io::Result<()> {
+        let (Rate::Period(number) | Rate::Frequency(number)) = rate;
+        self.group[self.group.len() - 1].restart(number)
     }
 
     /// Interrupts the event's CPU.

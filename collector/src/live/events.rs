@@ -81,6 +81,19 @@ impl Events {
         Ok(())
     }
 
+    /// Brings the open events to their planned rates, if possible without a gap in sampling.
+    pub fn apply_rates(&mut self, host: &Host, kernel: &Kernel) -> Result<()> {
+        let set = |(&(_, index), counter): (&(u32, usize), &Counter)| {
+            let rate = self.planned[index].source.rate;
+            rate.is_none_or(|rate| counter.set_rate(rate).is_ok())
+        };
+        // A new rate would not reach the copies that a command's children hold.
+        if self.tasks != Tasks::ThisThread && self.counters.iter().all(set) {
+            return Ok(());
+        }
+        self.open(host, kernel, false)
+    }
+
     /// Stops sampling, but keeps what [`Self::check`] needs.
     pub fn disable(&self) -> Result<()> {
         Ok(self.counters.values().try_for_each(Counter::disable)?)
@@ -158,6 +171,22 @@ pub fn raise_descriptor_limit() {
     let _ = setrlimit(Resource::Nofile, limit);
 }
 
+fn descriptor_advice() -> String {
+    format!(
+        "memlens needs a few descriptors for each CPU and may have {}; raise `ulimit -Hn`",
+        getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+    )
+}
+
+/// Any step of setting up can be the one that finds no descriptor left.
+pub fn explain_descriptors(error: anyhow::Error) -> anyhow::Error {
+    let cause = error.root_cause().downcast_ref::<io::Error>();
+    match cause.and_then(io::Error::raw_os_error) {
+        Some(libc::EMFILE) => anyhow!("{error:#}; {}", descriptor_advice()),
+        _ => error,
+    }
+}
+
 pub fn explain(host: &Host, event: &PlannedEvent, cpu: u32, error: &io::Error) -> anyhow::Error {
     let advice = match error.raw_os_error().unwrap_or(0) {
         libc::EACCES | libc::EPERM => format!(
@@ -165,10 +194,7 @@ pub fn explain(host: &Host, event: &PlannedEvent, cpu: u32, error: &io::Error) -
              (CAP_SYS_ADMIN at 3 or more on Debian, CAP_IPC_LOCK if `ulimit -l` is low)",
             host.sysctl("perf_event_paranoid").unwrap_or_default()
         ),
-        libc::EMFILE | libc::ENFILE => format!(
-            "memlens needs a few descriptors for each CPU and may have {}; raise `ulimit -Hn`",
-            getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
-        ),
+        libc::EMFILE | libc::ENFILE => descriptor_advice(),
         libc::EBUSY => "another profiler has this PMU to itself; stop it first".to_owned(),
         _ => "the PMU refuses this encoding, precision or rate; `memlens doctor` shows what works"
             .to_owned(),

@@ -272,8 +272,7 @@ impl Collector {
         }
         let kernel_limit = || self.host.max_sample_rate();
         if let Some(lowered) = self.governor.adjust(&mut self.events.planned, kernel_limit) {
-            // A new rate would not reach the copies that a command's children hold.
-            self.events.open(&self.host, &self.kernel, false)?;
+            self.events.apply_rates(&self.host, &self.kernel)?;
             self.interval.counters.slowed += u64::from(lowered);
             for event in &self.events.planned {
                 for route in event.routes {

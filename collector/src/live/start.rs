@@ -8,7 +8,7 @@ use memlens_common::config::SourceConfig;
 
 use super::config::Needs;
 use super::enclosure::Enclosure;
-use super::events::{Events, raise_descriptor_limit};
+use super::events::{Events, explain_descriptors, raise_descriptor_limit};
 use super::governor::Governor;
 use super::kernel::{Kernel, Sizes, Table};
 use super::marks::Marker;
@@ -49,7 +49,7 @@ impl Collector {
             may_fall_back: settings.may_fall_back,
         };
         let plan = Plan::new(&host, &wishes)?;
-        Self::start_with(settings, host, plan, 0)
+        Self::start_with(settings, host, plan, 0).map_err(explain_descriptors)
     }
 
     pub(super) fn start_with(

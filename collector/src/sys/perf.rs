@@ -85,7 +85,7 @@ impl Event {
         check(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
-    /// Stops and restarts an active event in one step, with this period.
+    /// Stops and restarts an active event in one step, with this period or frequency.
     pub fn restart(&self, period: u64) -> io::Result<()> {
         // SAFETY: The descriptor is a perf event, and the kernel reads one word at the pointer.
         check(unsafe { libc::ioctl(self.0.as_raw_fd(), bindings::PERIOD as _, &raw const period) })
