@@ -43,23 +43,48 @@ await() {
     until "$@"; do sleep 0.05; done
 }
 
-# A profiler has finished starting when it has events, all are enabled, and all its threads sleep.
-is_sampling() {
-    # shellcheck disable=SC2010
-    ls -l "/proc/$1/fd" 2>/dev/null | grep -q perf_event &&
-        ! grep -qs '"enabled":0' /proc/testpmu/events &&
-        ! grep -hs ^State: /proc/"$1"/task/*/status | grep -qv sleeping
+# Starting a program is slow under emulation, so these two, which are polled, start none.
+is_asleep() {
+    local thread status
+    for thread in /proc/"$1"/task/*; do
+        read -r status 2>/dev/null <"$thread/stat" || return 1
+        case $status in *") S "*) ;; *) return 1 ;; esac
+    done
+}
+
+# Sets ENABLED and DISABLED to the numbers of the test PMU's events.
+count_events() {
+    local event
+    ENABLED=0 DISABLED=0
+    [ -d /proc/testpmu ] || return 0
+    while read -r event; do
+        case $event in
+        *'"enabled":1'*) ENABLED=$((ENABLED + 1)) ;;
+        *) DISABLED=$((DISABLED + 1)) ;;
+        esac
+    done </proc/testpmu/events
 }
 
 # start COMMAND...: runs a profiler in the background, as $PROFILER, and waits until it samples.
+# It does once its events are enabled and it sleeps or, if too busy for that, opens no more.
 start() {
+    count_events
+    local others=$ENABLED previous steady=0 asleep=0
     "$@" &
     PROFILER=$!
-    local settled=0
-    while [ $settled -lt 2 ]; do
+    while [ $asleep -lt 2 ] && [ $steady -lt 5 ]; do
         sleep 0.05
         kill -0 "$PROFILER"
-        if is_sampling $PROFILER; then settled=$((settled + 1)); else settled=0; fi
+        previous=$ENABLED
+        count_events
+        steady=$((!DISABLED && ENABLED > others && ENABLED == previous ? steady + 1 : 0))
+        # shellcheck disable=SC2010
+        if [ $DISABLED = 0 ] && is_asleep "$PROFILER" &&
+            ls -l "/proc/$PROFILER/fd" 2>/dev/null | grep -q perf_event; then
+            asleep=$((asleep + 1))
+        else
+            asleep=0
+        fi
     done
     [ ! -d /proc/testpmu ] || cat /proc/testpmu/events >"/out/$STEP.events"
 }

@@ -27,8 +27,15 @@ for script in /steps/*; do
     STEP=${script#/steps/*-}
     export STEP
     echo "step $STEP"
-    timeout -s KILL 240 sh -e "$script" </dev/null >"/out/$STEP.stdout" 2>"/out/$STEP.stderr"
-    echo $? >"/out/$STEP.status"
+    timeout -s KILL 150 sh -e "$script" </dev/null >"/out/$STEP.stdout" 2>"/out/$STEP.stderr"
+    status=$?
+    echo $status >"/out/$STEP.status"
+    if [ "$status" = 137 ]; then
+        echo "Out of time. What was still running:"
+        for thread in /proc/[0-9]*/task/*; do
+            [ ! -e "$thread/exe" ] || cut -d ' ' -f 1-3 "$thread/stat" "$thread/stack"
+        done
+    fi >>"/out/$STEP.stderr" 2>&1
     kill -KILL -1 2>/dev/null
     if [ -d /proc/testpmu ]; then
         echo 0 >/proc/testpmu/timer

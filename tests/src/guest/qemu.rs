@@ -11,9 +11,11 @@ use crate::Run;
 
 pub const MEMORY_MIB: usize = 1024;
 
-/// A warning ends the guest at once. The rest keeps a busy host from looking like broken hardware.
+/// A warning ends the guest at once. The rest keeps a busy host from looking like broken hardware,
+/// or from stretching each RCU grace period to a second.
 const KERNEL_ARGUMENTS: &str = "panic=-1 panic_on_warn=1 oops=panic mitigations=off \
-    cryptomgr.notests no_timer_check nosoftlockup rcupdate.rcu_cpu_stall_suppress=1 tsc=reliable";
+    cryptomgr.notests no_timer_check nosoftlockup tsc=reliable \
+    rcupdate.rcu_cpu_stall_suppress=1 rcupdate.rcu_expedited=1";
 
 pub fn run_unattended(guest: &Guest) -> Outputs {
     let scratch = TempDir::new().unwrap();
