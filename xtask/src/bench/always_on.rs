@@ -209,11 +209,8 @@ fn reading_a_day(tools: &Tools) -> Result<()> {
     ];
     let show = |name: &str, usage: Usage| {
         at_most(name, usage.wall.as_secs_f64(), 2.0);
-        let (cpu, megabytes) = (usage.cpu.as_secs_f64(), usage.peak_bytes >> 20);
-        line(
-            "  of CPU time",
-            format_args!("{cpu:9.2}  in {megabytes} MB"),
-        );
+        let cpu = usage.cpu.as_secs_f64();
+        line("  of CPU time", format_args!("{cpu:9.2}"));
     };
     for (name, path, options) in contestants {
         let runs = (0..tools.rounds).map(|_| report(path, options));
