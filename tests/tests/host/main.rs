@@ -9,6 +9,7 @@ mod expressions;
 mod namespaces;
 mod processes;
 mod recorded_code;
+mod report;
 mod service;
 mod top;
 mod workloads;
