@@ -23,9 +23,9 @@ pub struct BuildEbpf {}
 
 impl BuildEbpf {
     pub fn run(self, shell: &Shell) -> Result<()> {
-        let object = build(shell, &paths::workspace())?;
+        let object = build(shell, paths::workspace())?;
         shell.write_file(OBJECT, object)?;
-        Ok(shell.write_file(HASH, sources_hash::of(&paths::workspace())?)?)
+        Ok(shell.write_file(HASH, sources_hash::of(paths::workspace())?)?)
     }
 }
 
@@ -44,7 +44,7 @@ pub fn check(shell: &Shell) -> Result<()> {
 }
 
 pub fn clippy(shell: &Shell) -> Result<()> {
-    let clippy = cargo(shell, &paths::workspace(), "clippy")?;
+    let clippy = cargo(shell, paths::workspace(), "clippy")?;
     Ok(clippy.args(["--", "-D", "warnings"]).run()?)
 }
 
