@@ -87,10 +87,13 @@ static bool conflict(struct perf_event *one, struct perf_event *other)
 
 static bool counts(struct perf_event *event, const struct access *access)
 {
+	u64 latency = max(access->weight, access->ins_lat);
+
 	if (access->event)
 		return code(event) == access->event;
+	// Real recordings hold the odd load with no latency at all, whatever the threshold.
 	if (access->op & PERF_MEM_OP_LOAD)
-		return is_loads(event) && max(access->weight, access->ins_lat) > threshold(event);
+		return is_loads(event) && (!latency || latency > threshold(event));
 	return (access->op & PERF_MEM_OP_STORE) && is_stores(event);
 }
 

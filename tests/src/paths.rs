@@ -49,7 +49,12 @@ pub fn recordings_expected() -> bool {
     recordings().is_dir() || env::var_os("CI").is_some_and(|value| value == "true")
 }
 
+/// Cross builds keep apart, or their environment would have each side rebuild its macros.
+pub fn cross_target() -> PathBuf {
+    target().join("cross")
+}
+
 /// The static `memlens` and `workload` for the arm64 guest.
 pub fn arm64_binaries() -> PathBuf {
-    target().join("aarch64-unknown-linux-gnu/debug")
+    cross_target().join("aarch64-unknown-linux-gnu/debug")
 }

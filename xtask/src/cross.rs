@@ -52,9 +52,11 @@ pub fn build(
     let flags = format!("-Ctarget-feature=+crt-static -Clinker={machine}-linux-gnu-gcc");
     rust_src::cargo_build_std(shell, "std")?
         .args(["--target", &target, "--profile", profile])
+        .arg("--target-dir")
+        .arg(paths::cross_target())
         .args(cargo_arguments)
         .env("RUSTFLAGS", flags)
         .run()?;
     let directory = if profile == "dev" { "debug" } else { profile };
-    Ok(paths::target().join(target).join(directory))
+    Ok(paths::cross_target().join(target).join(directory))
 }

@@ -7,6 +7,7 @@
 
 mod access;
 mod both;
+mod clock;
 mod image;
 mod outputs;
 mod qemu;

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
-use super::{Guest, Kernel, Outputs};
+use super::{Guest, Kernel, Outputs, clock};
 use crate::Run;
 
 pub const MEMORY_MIB: usize = 1024;
@@ -51,7 +51,8 @@ fn command(guest: &Guest, scratch: &Path, verbosity: &str) -> Command {
         _ => ("qemu-system-x86_64", "pc", "ttyS0"),
     };
     let extra = guest.kernel_arguments.join(" ");
-    let arguments = format!("console={console} {verbosity} {KERNEL_ARGUMENTS} {extra}");
+    let clock = clock::kernel_argument();
+    let arguments = format!("console={console} {verbosity} {KERNEL_ARGUMENTS} {clock} {extra}");
     let drive = format!(
         "if=none,id=out,format=raw,cache=unsafe,file={}",
         disk.display()
