@@ -139,7 +139,7 @@ impl Output {
                 crate::notice("this format has no place for contended lines; use json or table");
             }
             if let Some(count) = self.view.top {
-                top.insert(summary.clone()).keep_top(count);
+                top = Some(summary.top(count));
             }
         }
         let summary = top.as_ref().unwrap_or(summary);

@@ -57,8 +57,7 @@ impl Sinks {
         let write = move |summary: &Summary| match top {
             None => directory.append(summary),
             Some(count) => {
-                let mut summary = summary.clone();
-                summary.keep_top(count);
+                let summary = summary.top(count);
                 directory.append(&summary)
             }
         };

@@ -156,22 +156,27 @@ impl Summary {
         }
     }
 
-    /// Keeps the first `count` rows of each event and folds the rest into "(other)".
-    pub fn keep_top(&mut self, count: usize) {
+    /// The first `count` rows of each event, with the rest folded into "(other)".
+    pub fn top(&self, count: usize) -> Self {
         let mut kept = Rows::unbounded(self.latency);
         for rows in self.rows.chunk_by(|a, b| a.event() == b.event()) {
-            for (index, row) in rows.iter().enumerate() {
-                if index < count {
-                    kept.add(&row.key, &row.stats);
-                } else {
-                    kept.add(&Row::other_key(&row.key[0], self.by.len()), &row.stats);
-                }
+            let (first, rest) = rows.split_at(count.min(rows.len()));
+            first.iter().for_each(|row| kept.add(&row.key, &row.stats));
+            if let Some(row) = rest.first() {
+                let mut other = Stats::default();
+                rest.iter().for_each(|row| other.merge(&row.stats));
+                kept.add(&Row::other_key(&row.key[0], self.by.len()), &other);
             }
         }
-        self.rows = kept.take();
-        if let Some(contention) = self.contention.as_mut().filter(|it| it.lines.len() > count) {
+        let mut top = self.with_rows(self.by.clone(), kept.take());
+        if let Some(contention) = top.contention.as_mut().filter(|it| it.lines.len() > count) {
             *contention = Arc::new(contention.top(count));
         }
-        self.sort();
+        top.sort();
+        top
+    }
+
+    pub fn keep_top(&mut self, count: usize) {
+        *self = self.top(count);
     }
 }

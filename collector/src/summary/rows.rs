@@ -4,8 +4,12 @@
 //! key that arrives later is credited with the most that any evicted key had. A heavy key that
 //! appears late therefore outlives the cold ones, however much the early keys have gathered.
 
+use std::hash::BuildHasher;
+
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
+use indexmap::map::RawEntryApiV1;
+use indexmap::map::raw_entry_v1::RawEntryMut::{Occupied, Vacant};
 use memlens_common::Part;
 
 use super::{Stats, Value};
@@ -81,8 +85,13 @@ impl Rows {
     }
 
     pub fn add(&mut self, key: &[Value], stats: &Stats) {
-        if let Some(entry) = self.entries.get_mut(key) {
-            return entry.stats.merge(stats);
+        let hash = self.entries.hasher().hash_one(key);
+        if let Occupied(entry) = self
+            .entries
+            .raw_entry_mut_v1()
+            .from_key_hashed_nocheck(hash, key)
+        {
+            return entry.into_mut().stats.merge(stats);
         }
         let text_limit = self
             .limit
@@ -97,7 +106,10 @@ impl Rows {
             stats: stats.clone(),
             credit: floor.map_or(0.0, |&(_, floor)| floor),
         };
-        self.entries.insert(key.into(), entry);
+        // Found again, since an eviction moves the entries.
+        if let Vacant(place) = self.entries.raw_entry_mut_v1().from_hash(hash, |_| false) {
+            place.insert_hashed_nocheck(hash, key.into(), entry);
+        }
     }
 
     pub fn count(&self) -> usize {

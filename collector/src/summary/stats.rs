@@ -119,7 +119,12 @@ impl Stats {
 
     #[inline]
     pub fn add_bucket(&mut self, new: Bucket) {
-        self.add_bucket_from(self.buckets.partition_point(|it| it.index < new.index), new);
+        self.add_bucket_from(self.place_of(new), new);
+    }
+
+    #[inline]
+    fn place_of(&self, bucket: Bucket) -> usize {
+        self.buckets.partition_point(|it| it.index < bucket.index)
     }
 
     /// Adds a bucket that belongs at `position` or later, and gives its position.
@@ -144,8 +149,17 @@ impl Stats {
         for (part, latency) in Part::ALL.into_iter().zip(&other.latencies) {
             self.add_latency(part, latency);
         }
+        if self.buckets.is_empty() {
+            return self.buckets.extend_from_slice(&other.buckets);
+        }
+        let mut last = 0;
         for &bucket in &other.buckets {
-            self.add_bucket(bucket);
+            // A large histogram has few gaps, so the distance from the last bucket usually finds it.
+            let guess = last + bucket.index.saturating_sub(self.buckets[last].index) as usize;
+            last = match self.buckets.get(guess) {
+                Some(found) if found.index == bucket.index => self.add_bucket_from(guess, bucket),
+                _ => self.add_bucket_from(self.place_of(bucket), bucket),
+            };
         }
     }
 

@@ -75,8 +75,7 @@ impl Report {
         let tables = if view.overview {
             overview::tables(summary, view.top)
         } else {
-            let mut shown = summary.clone();
-            shown.keep_top(view.top.unwrap_or(Self::DEFAULT_TOP));
+            let shown = summary.top(view.top.unwrap_or(Self::DEFAULT_TOP));
             vec![Table::for_each_event(&shown)]
         };
         for tables in tables {
@@ -103,7 +102,11 @@ impl Report {
 }
 
 fn section_heading(summary: &Summary, source: &Source) -> String {
-    let samples = Cell::Count(summary.total(&source.event).samples);
+    let samples = Cell::Count(
+        summary
+            .rows_of(&source.event)
+            .fold(0, |sum, row| row.stats.samples.saturating_add(sum)),
+    );
     format!(
         "{} ({}): {samples} samples",
         source.event,
