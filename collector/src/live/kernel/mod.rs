@@ -228,6 +228,8 @@ fn explain(error: anyhow::Error, config: &Config) -> anyhow::Error {
             "the kernel could not give {kibibytes} KiB for the table; lower --table-size, or \
              raise the cgroup's memory limit"
         ),
+        Some(libc::EMFILE) => anyhow!(io::Error::from_raw_os_error(libc::EMFILE))
+            .context("cannot load the eBPF program"),
         _ => explain_lockdown(error).context("cannot load the eBPF program"),
     }
 }
@@ -235,7 +237,8 @@ fn explain(error: anyhow::Error, config: &Config) -> anyhow::Error {
 /// The verifier's log is long, and under lockdown says only that a helper is unknown.
 fn explain_lockdown(error: anyhow::Error) -> anyhow::Error {
     let text = format!("{error:#}");
-    if text.contains("bpf_probe_read_kernel")
+    // Where aya finds bpf_probe_read_kernel withheld, it calls bpf_probe_read in its place.
+    if text.contains("bpf_probe_read")
         && (text.contains("unknown func") || text.contains("cannot use helper"))
     {
         return anyhow!(
