@@ -11,7 +11,7 @@ mod read;
 
 use aya_ebpf::macros::{perf_event, raw_tracepoint};
 use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
-use memlens_common::config::{MAX_SOURCES, SourceConfig};
+use memlens_common::config::MAX_SOURCES;
 
 /// One entry point for each source, so that all share the maps and each is verified against its
 /// own constants. Returning 0 keeps the sample out of the event's ring buffer.
@@ -20,7 +20,13 @@ macro_rules! entry_points {
         $(
             #[perf_event]
             fn $name(context: PerfEventContext) -> u32 {
-                on_sample(context, &maps::config().sources[$index]);
+                // A return costs tens of nanoseconds under some mitigations, so the two events
+                // that most hosts have get copies of their own.
+                if const { $index < 2 } {
+                    on_sample(context, $index);
+                } else {
+                    on_sample_shared(context, $index);
+                }
                 0
             }
         )*
@@ -35,8 +41,14 @@ entry_points! {
 }
 
 #[inline(never)]
-fn on_sample(context: PerfEventContext, source: &SourceConfig) {
+fn on_sample_shared(context: PerfEventContext, source: usize) {
+    on_sample(context, source);
+}
+
+#[inline(always)]
+fn on_sample(context: PerfEventContext, source: usize) {
     let config = maps::config();
+    let source = &config.sources[source % MAX_SOURCES];
     // Two copies, each with its way of reading compiled in.
     match config.direct {
         0 => count::sample(config, source, &read::Live::new(config, &context, false)),

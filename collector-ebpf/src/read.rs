@@ -131,7 +131,7 @@ impl<'a> Live<'a> {
         fill! { DataSrc: DATA_SRC, sample_data_src, DataSrc::NOT_AVAILABLE.0; }
         if fields.intersects(RARE) {
             fill! {
-                // Before Linux 6.3 only the registers have it; x86 puts the precise one there.
+                // x86 puts the precise one in the registers; POWER does not.
                 Ip: IP, sample_ip, self.event_data.follow(REGISTERS).read(offsets.registers_ip);
                 Addr: ADDR, sample_addr, 0;
                 PhysAddr: PHYS_ADDR, sample_phys_addr, 0;

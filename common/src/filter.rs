@@ -27,6 +27,8 @@ pub struct Step {
 #[repr(C)]
 pub struct Program {
     pub length: u64,
+    /// How many of the first steps must simply all hold. See [`Self::find_guards`].
+    pub guards: u64,
     pub steps: [Step; MAX_STEPS],
 }
 
@@ -36,7 +38,32 @@ impl Default for Program {
     }
 }
 
+impl Step {
+    /// How far the sample's value lies above `low`.
+    #[inline(always)]
+    fn offset(&self, sample: &Sample) -> u64 {
+        (sample.words[self.field as usize % Sample::WORDS] & self.mask).wrapping_sub(self.low)
+    }
+}
+
+const MAX_GUARDS: usize = 8;
+
 impl Program {
+    /// Notes the leading steps that reject the sample or go on to the next. It changes no result.
+    pub fn find_guards(mut self) -> Self {
+        let length = self.length as usize;
+        let is_guard = |&index: &usize| {
+            let next = if index + 1 == length {
+                ACCEPT
+            } else {
+                index as u16 + 1
+            };
+            self.steps[index].jumps == [next, REJECT]
+        };
+        self.guards = (0..length.min(MAX_GUARDS)).take_while(is_guard).count() as u64;
+        self
+    }
+
     /// The fields that must be filled before [`Self::accepts`].
     pub fn fields(&self) -> FieldSet {
         let steps = self.steps.iter().take(self.length as usize);
@@ -45,14 +72,28 @@ impl Program {
 
     #[inline(always)]
     pub fn accepts(&self, sample: &Sample) -> bool {
-        let mut next = 0;
+        // The CPU can run these side by side, where each step below waits for the last one's jump.
+        macro_rules! guards {
+            ($($index:literal)*) => {
+                const _: () = assert!([$($index),*].len() == MAX_GUARDS);
+                'guards: {$(
+                    if self.guards == $index {
+                        break 'guards;
+                    }
+                    if self.steps[$index].offset(sample) > self.steps[$index].span {
+                        return false;
+                    }
+                )*}
+            };
+        }
+        guards!(0 1 2 3 4 5 6 7);
+        let mut next = self.guards as u16;
         // Jumps go forwards, so the count of steps bounds the loop for the verifier.
-        for _ in 0..self.length {
+        for _ in self.guards..self.length {
             let Some(step) = self.steps.get(usize::from(next)) else {
                 break;
             };
-            let value = sample.words[step.field as usize % Sample::WORDS] & step.mask;
-            next = step.jumps[exceeds(value.wrapping_sub(step.low), step.span) as usize];
+            next = step.jumps[exceeds(step.offset(sample), step.span) as usize];
         }
         next != REJECT
     }

@@ -34,7 +34,7 @@ pub struct PlannedEvent {
     pub excluded_modes: u32,
     pub can_exclude_modes: bool,
     pub can_follow_tasks: bool,
-    /// The driver fills a sample only if its instruction address is asked for.
+    /// The registers do not hold the sampled instruction, so its address must be asked for.
     pub needs_ip: bool,
     /// It samples loads and stores, which are counted apart.
     pub mixed: bool,

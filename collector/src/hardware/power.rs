@@ -31,6 +31,7 @@ fn memory_events(pmu: &Pmu, wanted: Accesses, ldlat: Option<u32>) -> Result<Vec<
 fn describe(_: &Host, pmu: &Pmu, _: &RawEvent, event: &mut PlannedEvent) -> Result<()> {
     let is = |name| pmu.encoding_of(name) == Some(event.config);
     event.precise = 0;
+    event.needs_ip = true;
     // Loads and stores take turns, and only CPU-wide events can be scaled for that.
     event.can_follow_tasks = false;
     event.source.kind = SourceKind::Power;
@@ -40,7 +41,6 @@ fn describe(_: &Host, pmu: &Pmu, _: &RawEvent, event: &mut PlannedEvent) -> Resu
     let loads = pmu.encoding_of("mem-loads");
     let power10 = loads.is_some_and(|config| config[0] >> 32 > POWER9_THRESHOLD_CONTROL);
     event.mixed = loads.is_none();
-    event.needs_ip = true;
     event.usual_period = 10_007;
     measure(power10, &mut event.source);
     Ok(())

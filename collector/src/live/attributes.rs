@@ -5,20 +5,22 @@ use memlens_common::{Field, FieldSet, PartSet};
 use perf_event_open_sys::bindings as perf_event;
 
 use crate::hardware::PlannedEvent;
-use crate::summary::{Facet, Rate};
+use crate::summary::{Facet, Rate, SourceKind};
 use crate::sys::perf::{self, Attributes, Tasks};
 
-/// What the program reads of the sample. The rest comes from the task, which costs the kernel
-/// nothing, and the period is always there: asking for it makes a software event fire every time.
-const SAMPLE_BITS: [(Field, u32); 7] = [
-    (Field::Ip, perf_event::PERF_SAMPLE_IP),
+/// What the program needs the kernel to put in the sample. The rest comes from the task or the
+/// registers, and the period is always there: asking for it makes a software event fire every time.
+const SAMPLE_BITS: [(Field, u32); 6] = [
     (Field::Addr, perf_event::PERF_SAMPLE_ADDR),
-    // IBS gives a physical address only beside the virtual one.
+    // IBS gives the address that these two are worked out from only if it is asked for.
     (
         Field::PhysAddr,
         perf_event::PERF_SAMPLE_PHYS_ADDR | perf_event::PERF_SAMPLE_ADDR,
     ),
-    (Field::PageSize, perf_event::PERF_SAMPLE_DATA_PAGE_SIZE),
+    (
+        Field::PageSize,
+        perf_event::PERF_SAMPLE_DATA_PAGE_SIZE | perf_event::PERF_SAMPLE_ADDR,
+    ),
     (Field::CodePageSize, perf_event::PERF_SAMPLE_CODE_PAGE_SIZE),
     (Field::Stack, perf_event::PERF_SAMPLE_CALLCHAIN),
     (Field::Transaction, perf_event::PERF_SAMPLE_TRANSACTION),
@@ -49,9 +51,11 @@ pub fn of(
     };
     let mut attributes = common(event.config, event.leader.is_none());
     let source = &event.source;
+    // Any bit makes the kernel prepare the sample, which takes longer than the program does.
+    let comes_unasked = |field| field == Field::Addr && source.kind == SourceKind::PageFaults;
     let wanted = SAMPLE_BITS
         .iter()
-        .filter(|(field, _)| fields.contains(*field));
+        .filter(|(field, _)| fields.contains(*field) && !comes_unasked(*field));
     let own_bits = [
         (event.needs_ip, perf_event::PERF_SAMPLE_IP),
         (

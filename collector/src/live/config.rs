@@ -139,7 +139,7 @@ impl Needs<'_> {
                 .filter(|&it| shared.measures(it))
                 .collect(),
             excluded_modes: 0,
-            filter: self.filter.program(&fed, self.host),
+            filter: self.filter.program(&fed, self.host).find_guards(),
         }
     }
 

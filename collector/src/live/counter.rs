@@ -90,6 +90,10 @@ impl Counter {
         self.group[self.group.len() - 1].restart(number)
     }
 
+    pub fn has_run(&self) -> bool {
+        self.read().is_some_and(|it| it.enabled_ns > it.waited_ns)
+    }
+
     /// Interrupts the event's CPU.
     fn read(&self) -> Option<Reading> {
         let [_, enabled_ns, running_ns, lost] = self.group.last()?.read().ok()?;

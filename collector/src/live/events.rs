@@ -11,7 +11,7 @@ use super::counter::Counter;
 use super::enclosure::Enclosure;
 use super::kernel::Kernel;
 use crate::hardware::{CpuSet, Host, PlannedEvent};
-use crate::summary::Counters;
+use crate::summary::{Counters, SourceKind};
 use crate::sys::perf::Tasks;
 
 pub struct Events {
@@ -58,18 +58,27 @@ impl Events {
         let may_grow = host.topology.possible()? != host.topology.online()?;
         let can_follow = self.planned.iter().all(|event| event.can_follow_tasks);
         let enclosed = self.enclosure.as_ref().map(Enclosure::tasks);
+        let needs_counter = self
+            .planned
+            .iter()
+            .any(|it| it.source.kind != SourceKind::PageFaults);
+        // Says whether every event got a counter at once.
         let mut open = |tasks| {
             self.counters.clear();
             self.tasks = tasks;
-            self.open_missing(host, kernel).map(drop)
+            self.open_missing(host, kernel)?;
+            anyhow::Ok(tasks != Tasks::All || self.counters.values().all(Counter::has_run))
         };
-        if for_command && can_follow && !may_grow && open(Tasks::ThisThread).is_ok() {
-            return Ok(());
+        if for_command && can_follow && !may_grow {
+            // Only CPU-wide events can show, and make up for, waiting behind another profiler.
+            if needs_counter && !open(Tasks::All)? || open(Tasks::ThisThread).is_ok() {
+                return Ok(());
+            }
         }
         if enclosed.is_some_and(|tasks| open(tasks).is_ok()) {
             return Ok(());
         }
-        open(Tasks::All)
+        open(Tasks::All).map(drop)
     }
 
     /// Samples every task from now on if the cgroup that the events were confined to is gone.

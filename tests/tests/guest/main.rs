@@ -1,6 +1,7 @@
 //! The binary on Debian's kernels under QEMU, mostly against the test PMU. Every test is
 //! `#[ignore]`d; run `cargo xtask test guest`.
 
+mod arm64;
 mod attribution;
 mod doctor;
 mod events;

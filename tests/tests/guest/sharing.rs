@@ -29,6 +29,10 @@ fn guest(kernel: Kernel) -> Guest {
             ),
         ),
         (
+            "held-command",
+            format!("pmu zen4; start {PERF} -e ibs_op//D; memlens -- workload fire lossy"),
+        ),
+        (
             "released",
             format!(
                 "pmu zen4; start {PERF} -e ibs_op//D; holder=$PROFILER
@@ -103,9 +107,10 @@ fn multiplexing_is_survived_and_reported() {
 #[ignore = "needs QEMU"]
 fn a_held_pmu_is_not_mistaken_for_an_idle_host() {
     for (_, outputs) in GUESTS.each() {
-        let output = outputs.step("held");
-        let printed = format!("{}{}", output.success().stdout, output.stderr);
-        assert!(printed.contains("other profiler"), "{output}");
+        for output in ["held", "held-command"].map(|step| outputs.step(step)) {
+            let printed = format!("{}{}", output.success().stdout, output.stderr);
+            assert!(printed.contains("other profiler"), "{output}");
+        }
     }
 }
 
