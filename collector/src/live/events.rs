@@ -11,7 +11,7 @@ use super::counter::Counter;
 use super::enclosure::Enclosure;
 use super::kernel::Kernel;
 use crate::hardware::{CpuSet, Host, PlannedEvent};
-use crate::summary::{Counters, SourceKind};
+use crate::summary::{Counters, Rate, SourceKind};
 use crate::sys::perf::Tasks;
 
 pub struct Events {
@@ -134,7 +134,12 @@ impl Events {
     fn open_missing(&mut self, host: &Host, kernel: &Kernel) -> Result<Vec<u32>> {
         let online = host.topology.online()?;
         let mut opened = Vec::new();
-        for (index, event) in self.planned.iter().enumerate() {
+        for (index, mut event) in self.planned.iter().cloned().enumerate() {
+            // The kernel may have lowered its limit since the governor last looked.
+            if let Some(Rate::Frequency(hertz)) = &mut event.source.rate {
+                *hertz = host.max_sample_rate().min(*hertz);
+            }
+            let event = &event;
             let (served, program) = (event.pmu.cpus(), kernel.sampler(index)?);
             let sets = [&served, &self.chosen_cpus];
             let belongs = |&cpu: &u32| sets.into_iter().flatten().all(|set| set.contains(cpu));

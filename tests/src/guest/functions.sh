@@ -65,6 +65,12 @@ count_events() {
     done </proc/testpmu/events
 }
 
+# is_sampling PID: the profiler sleeps, with none of its events disabled.
+is_sampling() {
+    count_events
+    [ $DISABLED = 0 ] && is_asleep "$1"
+}
+
 # start COMMAND...: runs a profiler in the background, as $PROFILER, and waits until it samples.
 # It does once its events are enabled and it sleeps or, if too busy for that, opens no more.
 start() {
