@@ -99,25 +99,24 @@ impl Bench {
             cmd!(shell, "cargo build --quiet --workspace --bin workload")
                 .quiet()
                 .run()?;
-        }
-        let topics = match self.topics.as_slice() {
-            [] => Topic::value_variants(),
-            chosen => chosen,
-        };
-        if !setup::is_root() {
-            let mut inner = setup::as_root("env");
-            inner.arg("MEMLENS_BENCH_PREPARED=1");
-            inner.arg(format!(
-                "XDG_CACHE_HOME={}",
-                paths::cache().with_file_name("").display()
-            ));
-            inner
-                .arg(env::current_exe()?)
-                .args(["bench", "--memlens"])
-                .arg(memlens);
-            inner.arg(format!("--rounds={}", self.rounds));
-            let names = self.topics.iter().filter_map(Topic::to_possible_value);
-            return setup::check(inner.args(names.map(|it| it.get_name().to_owned())));
+            let is_chosen = |topic: &&Topic| match self.topics.as_slice() {
+                [] => **topic != Topic::Soak,
+                chosen => chosen.contains(topic),
+            };
+            // A process for each, since a child's peak memory starts from its parent's.
+            let topics = Topic::value_variants().iter().filter(is_chosen);
+            for topic in topics.filter_map(Topic::to_possible_value) {
+                let mut inner = setup::as_root("env");
+                let cache_home = paths::cache().with_file_name("");
+                inner.arg("MEMLENS_BENCH_PREPARED=1");
+                inner.arg(format!("XDG_CACHE_HOME={}", cache_home.display()));
+                inner
+                    .arg(env::current_exe()?)
+                    .args(["bench", topic.get_name()]);
+                inner.arg(format!("--rounds={}", self.rounds));
+                setup::check(inner.arg("--memlens").arg(&memlens))?;
+            }
+            return Ok(());
         }
         let tools = Tools {
             memlens,
@@ -126,10 +125,9 @@ impl Bench {
             scratch: shell.create_temp_dir()?,
             rounds: self.rounds,
         };
-        for topic in topics {
+        for topic in self.topics {
             match topic {
                 Topic::AlwaysOn => always_on::run(&tools)?,
-                Topic::Soak if self.topics.is_empty() => {}
                 Topic::Soak => soak::run(&tools)?,
                 Topic::Attribution => attribution::run(&tools)?,
                 Topic::Views => views::run(&tools)?,
