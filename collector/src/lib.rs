@@ -40,12 +40,11 @@ pub fn notice(message: impl Display) {
     let _ = writeln!(io::stderr(), "memlens: {}", lines.join("\n"));
 }
 
-/// Runs `work`, and only then gives the notices that came meanwhile, each once.
-pub fn holding_notices<T>(work: impl FnOnce() -> T) -> T {
+/// Runs `work`, and returns the notices that came meanwhile, each once, in place of giving them.
+pub fn holding_notices<T>(work: impl FnOnce() -> T) -> (T, Vec<String>) {
     let held = || HELD.lock().unwrap_or_else(PoisonError::into_inner);
     *held() = Some(Vec::new());
     let outcome = work();
     let notices = held().take();
-    notices.iter().flatten().for_each(notice);
-    outcome
+    (outcome, notices.unwrap_or_default())
 }

@@ -4,6 +4,7 @@ mod bench;
 mod cross;
 mod dist;
 mod ebpf;
+mod fuzz;
 mod run;
 mod setup;
 #[path = "../../collector/ebpf/sources_hash.rs"]
@@ -25,6 +26,7 @@ enum Task {
     Dist(dist::Dist),
     Run(run::Run),
     BuildEbpf(ebpf::BuildEbpf),
+    Fuzz(fuzz::Fuzz),
     Test(test::Test),
     Vm(vm::Vm),
 }
@@ -38,6 +40,7 @@ impl Task {
             Self::Bench(task) => task.run(&shell),
             Self::Run(task) => task.run(&shell),
             Self::BuildEbpf(task) => task.run(&shell),
+            Self::Fuzz(task) => task.run(&shell),
             Self::Test(task) => task.run(&shell),
             Self::Vm(task) => task.run(&shell),
         }

@@ -151,30 +151,3 @@ fn a_missing_pmu_is_explained_and_a_named_event_never_falls_back() {
     "#]],
     );
 }
-
-#[test]
-fn random_event_strings_never_panic() {
-    let pieces = [
-        "cpu",
-        "/",
-        ",",
-        "=",
-        ":",
-        "p",
-        "R",
-        "0x",
-        "9",
-        "name",
-        "é",
-        " ",
-        "mem-loads",
-    ];
-    let mut random = fastrand::Rng::with_seed(1);
-    let parsed = (0..20_000).filter(|_| {
-        let text: String = (0..random.usize(..10))
-            .map(|_| pieces[random.usize(..13)])
-            .collect();
-        EventRequest::parse_list(&text).is_ok()
-    });
-    assert!((1..20_000).contains(&parsed.count()));
-}

@@ -70,7 +70,10 @@ impl Session {
     /// Shows the summaries that are sent. `drilled` hears of the drill after every key.
     pub fn show_live(self, drill: Drill, drilled: impl FnMut(&Drill)) -> Result<()> {
         let state = State::new(drill, true);
-        crate::holding_notices(|| self.run("live".to_owned(), state, drilled))
+        let (outcome, notices) =
+            crate::holding_notices(|| self.run("live".to_owned(), state, drilled));
+        notices.iter().for_each(crate::notice);
+        outcome
     }
 
     fn run(self, title: String, mut state: State, mut drilled: impl FnMut(&Drill)) -> Result<()> {

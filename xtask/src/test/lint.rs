@@ -28,7 +28,7 @@ pub fn run(shell: &Shell, tally: &mut Tally) -> Result<()> {
             "clippy",
             cmd!(
                 shell,
-                "cargo clippy --workspace --all-targets -- -D warnings"
+                "cargo clippy --workspace --all-targets --all-features -- -D warnings"
             ),
         ),
         (

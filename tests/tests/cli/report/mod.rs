@@ -4,7 +4,6 @@ mod attribution;
 mod damage;
 mod events;
 mod forms;
-mod mutation;
 mod packets;
 mod public;
 mod spe;
