@@ -4,6 +4,7 @@
 //! each group is named once, when the table is flushed.
 
 use std::hash::BuildHasher;
+use std::ops::RangeInclusive;
 use std::time::{Duration, SystemTime};
 
 use foldhash::fast::RandomState;
@@ -23,6 +24,9 @@ pub struct Observed<'a> {
     /// Return addresses, innermost first: the kernel's, then the user's.
     pub stack: &'a [u64],
 }
+
+/// How many groups wait to be named: at first, and at most where the same ones keep coming back.
+const GROUP_LIMITS: RangeInclusive<usize> = 1 << 14..=1 << 17;
 
 struct Group {
     first_ns: u64,
@@ -59,6 +63,9 @@ pub struct Aggregator {
     /// For each group, its event and then its raw fields.
     raw_keys: Vec<u64>,
     groups: Vec<Group>,
+    group_limit: usize,
+    /// Those that came one by one since the last flush.
+    samples: usize,
     batch: Batch,
     rows: Rows,
     contention: Option<Detector>,
@@ -67,7 +74,6 @@ pub struct Aggregator {
 impl Aggregator {
     /// How many rows a summary has at most, unless the user says otherwise.
     pub const DEFAULT_MAX_ROWS: usize = 100_000;
-    const MAX_GROUPS: usize = 1 << 15;
 
     pub fn new(keys: &[Key], latency: Part, max_rows: usize) -> Self {
         let by = Key::complete(keys);
@@ -81,6 +87,8 @@ impl Aggregator {
             lookup: HashTable::new(),
             raw_keys: Vec::new(),
             groups: Vec::new(),
+            group_limit: *GROUP_LIMITS.start(),
+            samples: 0,
             batch: Batch::default(),
             rows: Rows::bounded(latency, max_rows),
             contention: None,
@@ -105,7 +113,7 @@ impl Aggregator {
     /// Whether the caller must [`Self::flush`] to keep memory bounded.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.groups.len() >= Self::MAX_GROUPS
+        self.groups.len() >= self.group_limit
     }
 
     /// Counts one sample from a source whose `valid` latency parts are known.
@@ -121,6 +129,7 @@ impl Aggregator {
     fn add_batch(&mut self) {
         self.batch.drain(self.groups.len(), |index, run| {
             let group = &mut self.groups[index];
+            self.samples += run.measurements().len();
             run.measurements()
                 .for_each(|it| group.cover(it.time, it.time));
             run.add_to(&mut group.stats, self.latency);
@@ -186,6 +195,11 @@ impl Aggregator {
     /// Names everything counted so far. Afterwards `names` may forget what has ended.
     pub fn flush(&mut self, names: &mut Names) {
         self.add_batch();
+        // Waiting longer then saves naming a group twice. For cold keys it only misses the cache.
+        let recurring = std::mem::take(&mut self.samples) > self.groups.len() * 5 / 4;
+        if self.is_full() && recurring {
+            self.group_limit = (self.group_limit * 2).min(*GROUP_LIMITS.end());
+        }
         let mut sample = Sample::default();
         let mut key = Vec::new();
         let raw_keys = self.raw_keys.chunks_exact(self.indexes.len() + 1);
@@ -202,10 +216,10 @@ impl Aggregator {
             key.clear();
             key.push(Value::Number(raw_key[0]));
             key.extend(self.by[1..].iter().map(|&it| names.value(it, observed)));
-            self.rows.add(&key, &group.stats);
             if let Some(detector) = &mut self.contention {
                 detector.add(observed, &group.stats, &mut names.code);
             }
+            self.rows.add_owned(&key, group.stats);
         }
         self.raw_keys.clear();
         self.lookup.clear();

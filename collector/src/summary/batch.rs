@@ -86,7 +86,7 @@ impl Batch {
 }
 
 impl Run<'_> {
-    pub fn measurements(&self) -> impl Iterator<Item = &Measurement> {
+    pub fn measurements(&self) -> impl ExactSizeIterator<Item = &Measurement> {
         self.indexes
             .iter()
             .map(|&index| &self.waiting[index as usize])

@@ -4,12 +4,11 @@
 //! key that arrives later is credited with the most that any evicted key had. A heavy key that
 //! appears late therefore outlives the cold ones, however much the early keys have gathered.
 
+use std::borrow::Cow;
 use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
-use indexmap::IndexMap;
-use indexmap::map::RawEntryApiV1;
-use indexmap::map::raw_entry_v1::RawEntryMut::{Occupied, Vacant};
+use hashbrown::HashTable;
 use memlens_common::Part;
 
 use super::{Stats, Value};
@@ -59,8 +58,14 @@ struct Entry {
     credit: f64,
 }
 
+/// All keys have the same width, and lie side by side, so a cold row costs no allocation.
 pub struct Rows {
-    entries: IndexMap<Box<[Value]>, Entry, RandomState>,
+    hasher: RandomState,
+    lookup: HashTable<u32>,
+    hashes: Vec<u64>,
+    keys: Vec<Value>,
+    width: usize,
+    entries: Vec<Entry>,
     /// Each event's greatest evicted score. Scores of different events do not compare.
     floors: Vec<(Value, f64)>,
     limit: usize,
@@ -76,7 +81,12 @@ impl Rows {
     /// Holds about `limit` rows at most, keeping those with the most `part` latency.
     pub fn bounded(part: Part, limit: usize) -> Self {
         Self {
-            entries: IndexMap::default(),
+            hasher: RandomState::default(),
+            lookup: HashTable::new(),
+            hashes: Vec::new(),
+            keys: Vec::new(),
+            width: 1,
+            entries: Vec::new(),
             floors: Vec::new(),
             limit,
             text_bytes: 0,
@@ -85,31 +95,45 @@ impl Rows {
     }
 
     pub fn add(&mut self, key: &[Value], stats: &Stats) {
-        let hash = self.entries.hasher().hash_one(key);
-        if let Occupied(entry) = self
-            .entries
-            .raw_entry_mut_v1()
-            .from_key_hashed_nocheck(hash, key)
-        {
-            return entry.into_mut().stats.merge(stats);
+        self.put(key, Cow::Borrowed(stats));
+    }
+
+    /// Spares a new row the copy.
+    pub fn add_owned(&mut self, key: &[Value], stats: Stats) {
+        self.put(key, Cow::Owned(stats));
+    }
+
+    #[inline]
+    fn put(&mut self, key: &[Value], stats: Cow<'_, Stats>) {
+        let hash = self.hasher.hash_one(key);
+        let same = |&index: &u32| self.keys[index as usize * self.width..][..self.width] == *key;
+        if let Some(&index) = self.lookup.find(hash, same) {
+            return self.entries[index as usize].stats.merge(&stats);
         }
-        let text_limit = self
-            .limit
-            .saturating_mul(TEXT_BYTES_PER_ROW)
-            .max(MIN_TEXT_BYTES);
-        if (self.entries.len() >= self.limit || self.text_bytes > text_limit) && !is_other(key) {
+        if self.is_full() && !is_other(key) {
             self.evict();
         }
+        assert!(self.entries.is_empty() || key.len() == self.width);
+        self.width = key.len();
         self.text_bytes += long_text_bytes(key);
         let floor = self.floors.iter().find(|(event, _)| *event == key[0]);
-        let entry = Entry {
-            stats: stats.clone(),
+        self.entries.push(Entry {
+            stats: stats.into_owned(),
             credit: floor.map_or(0.0, |&(_, floor)| floor),
-        };
-        // Found again, since an eviction moves the entries.
-        if let Vacant(place) = self.entries.raw_entry_mut_v1().from_hash(hash, |_| false) {
-            place.insert_hashed_nocheck(hash, key.into(), entry);
-        }
+        });
+        self.keys.extend_from_slice(key);
+        self.hashes.push(hash);
+        self.index(self.hashes.len() - 1);
+    }
+
+    fn index(&mut self, index: usize) {
+        let hash_of = |&index: &u32| self.hashes[index as usize];
+        (self.lookup).insert_unique(self.hashes[index], index as u32, hash_of);
+    }
+
+    fn is_full(&self) -> bool {
+        let text_limit = self.limit.saturating_mul(TEXT_BYTES_PER_ROW);
+        self.entries.len() >= self.limit || self.text_bytes > text_limit.max(MIN_TEXT_BYTES)
     }
 
     pub fn count(&self) -> usize {
@@ -118,51 +142,71 @@ impl Rows {
 
     /// Empties the table, in the order that keys first came.
     pub fn take(&mut self) -> Vec<Row> {
-        self.floors.clear();
-        self.text_bytes = 0;
-        let entries = std::mem::take(&mut self.entries).into_iter();
-        entries
-            .map(|(key, Entry { stats, .. })| Row { key, stats })
-            .collect()
+        let taken = std::mem::replace(self, Self::bounded(self.part, self.limit));
+        let mut values = taken.keys.into_iter();
+        let row = |Entry { stats, .. }| Row {
+            key: values.by_ref().take(taken.width).collect(),
+            stats,
+        };
+        taken.entries.into_iter().map(row).collect()
     }
 
+    #[cold]
     fn evict(&mut self) {
-        let mut events: Vec<Value> = Vec::new();
-        for key in self.entries.keys() {
-            if !events.contains(&key[0]) {
-                events.push(key[0].clone());
+        let (width, part) = (self.width, self.part);
+        let mut events: Vec<(Value, Vec<(f64, u32)>)> = Vec::new();
+        let rows = self.keys.chunks_exact(width).zip(&self.entries);
+        for (index, (key, entry)) in (0..).zip(rows).filter(|(_, (key, _))| !is_other(key)) {
+            let place = events.iter().position(|(event, _)| *event == key[0]);
+            let place = place.unwrap_or_else(|| {
+                events.push((key[0].clone(), Vec::new()));
+                events.len() - 1
+            });
+            // Accesses count too, so that events without a latency have an order.
+            let score = entry.stats.cycles(part) as f64 + entry.stats.events as f64;
+            events[place].1.push((score + entry.credit, index));
+        }
+
+        let quota = self.limit.min(self.entries.len()) / 2 / events.len().max(1);
+        events.retain(|(_, scores)| scores.len() > quota);
+        let mut evicted_from = vec![None; self.entries.len()];
+        for (place, (event, scores)) in (0_u32..).zip(&mut events) {
+            scores.select_nth_unstable_by(quota, |a, b| b.0.total_cmp(&a.0));
+            for &(_, index) in &scores[quota..] {
+                evicted_from[index as usize] = Some(place);
+            }
+            self.floors.retain(|(held, _)| held != event);
+            self.floors.push((event.clone(), scores[quota].0));
+        }
+
+        let mut others = vec![Stats::default(); events.len()];
+        for (entry, place) in self.entries.iter().zip(&evicted_from) {
+            if let Some(place) = place {
+                others[*place as usize].merge(&entry.stats);
             }
         }
-        let quota = self.limit.min(self.entries.len()) / 2 / events.len().max(1);
-        for event in events {
-            self.evict_from(event, quota);
+        self.retain(|index| evicted_from[index].is_none());
+        for ((event, _), other) in events.iter().zip(others) {
+            self.add_owned(&Row::other_key(event, width), other);
         }
-        self.text_bytes = self.entries.keys().map(|key| long_text_bytes(key)).sum();
     }
 
-    fn evict_from(&mut self, event: Value, quota: usize) {
-        let part = self.part;
-        // Accesses count too, so that events without a latency have an order.
-        let score = |it: &Entry| it.stats.cycles(part) as f64 + it.stats.events as f64 + it.credit;
-        let mut scores: Vec<(f64, usize)> = (self.entries.iter().enumerate())
-            .filter(|(_, (key, _))| key[0] == event && !is_other(key))
-            .map(|(index, (_, entry))| (score(entry), index))
-            .collect();
-        if scores.len() <= quota {
-            return;
+    fn retain(&mut self, keeps: impl Fn(usize) -> bool) {
+        let (width, mut kept) = (self.width, 0);
+        self.lookup.clear();
+        for index in (0..self.entries.len()).filter(|&index| keeps(index)) {
+            if kept < index {
+                self.entries.swap(kept, index);
+                self.hashes[kept] = self.hashes[index];
+                let (front, back) = self.keys.split_at_mut(index * width);
+                front[kept * width..][..width].swap_with_slice(&mut back[..width]);
+            }
+            self.index(kept);
+            kept += 1;
         }
-        scores.select_nth_unstable_by(quota, |a, b| b.0.total_cmp(&a.0));
-        let mut evicted = vec![false; self.entries.len()];
-        let mut other = Stats::default();
-        for &(_, index) in &scores[quota..] {
-            evicted[index] = true;
-            other.merge(&self.entries[index].stats);
-        }
-        let width = self.entries.keys()[0].len();
-        let mut evicted = evicted.into_iter();
-        self.entries.retain(|_, _| evicted.next() == Some(false));
-        self.add(&Row::other_key(&event, width), &other);
-        self.floors.retain(|(held, _)| *held != event);
-        self.floors.push((event, scores[quota].0));
+        self.entries.truncate(kept);
+        self.hashes.truncate(kept);
+        self.keys.truncate(kept * width);
+        self.text_bytes = long_text_bytes(&self.keys);
     }
 }
