@@ -20,7 +20,7 @@ const FIELDS: [(&str, Need, &str); 11] = [
     ("retire latency", Need::Part(Part::Retire), "Granite Rapids, Meteor Lake or later, with Linux 6.3"),
     ("contention", Need::Facet(Facet::Snoop), "Intel, POWER, AMD other than Zen 3, or an Arm core that names its data source"),
     ("remote node", Need::Facet(Facet::Remote), "any memory PMU that names the data's source"),
-    ("hops", Need::Facet(Facet::Hops), "POWER10, or AMD with a kernel newer than 6.1"),
+    ("hops", Need::Facet(Facet::Hops), "POWER, or AMD with Linux 6.6"),
     ("TLB", Need::Facet(Facet::Tlb), "Intel from Westmere, AMD or Arm"),
     ("locked", Need::Facet(Facet::Lock), "Intel from Westmere, or AMD"),
     ("blocked", Need::Facet(Facet::Blocked), "Sapphire Rapids, Alder Lake or later"),
@@ -75,7 +75,7 @@ pub fn fields(host: &Host, plan: &Plan) -> Vec<Item> {
             (events, _) => Item::new(name, "yes", events),
         });
     }
-    let page_walks = match host.kernel() >= (6, 3) {
+    let page_walks = match host.walks_pages_in_time() {
         true => Ok(String::new()),
         false => Err("before Linux 6.3 most drivers fill them too late for eBPF: upgrade".into()),
     };

@@ -19,9 +19,7 @@ pub fn facts(host: &Host) -> Vec<Item> {
     let mut cpu = Vec::from_iter(host.cpu_info("model name").or(host.cpu_info("cpu")));
     cpu.extend(fields(&["cpu family", "model", "stepping", "microcode"]));
     cpu.extend(fields(&["CPU implementer", "CPU part", "CPU revision"]));
-    let flags = host.cpu_info("flags").unwrap_or_default();
-    let virtual_machine = flags.split(' ').any(|flag| flag == "hypervisor");
-    cpu.extend(virtual_machine.then(|| "in a virtual machine".to_owned()));
+    cpu.extend(host.is_virtual().then(|| "in a virtual machine".to_owned()));
     let read = |path| host.read(path).unwrap_or_else(|| "unknown".to_owned());
     let (cpus, nodes) = (
         "sys/devices/system/cpu/online",

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Accesses, Host, MemoryEvent, PlannedEvent, Pmu, RawEvent, Vendor};
+use super::recorded::{Access, RecordedEvent};
+use super::{Accesses, Host, MemoryEvents, PlannedEvent, Pmu, RawEvent, Vendor};
 use crate::spe::data_src::Core;
 use crate::spe::trace::{LATENCIES, effective_period};
 use crate::summary::{Facet, Rate, Source, SourceKind};
@@ -11,6 +12,8 @@ pub(super) const VENDOR: Vendor = Vendor {
     owns: |pmu| pmu.name.starts_with("arm_spe"),
     memory_events,
     describe,
+    describe_recorded,
+    why_missing,
 };
 
 // The driver's bits of `config`. `config2` is the least total latency.
@@ -27,7 +30,7 @@ const DEFAULT_MIN_LATENCY: u32 = 30;
 const KEPT_PER_SECOND: u64 = 1000 << 18;
 
 /// Jitter keeps the period from falling into step with a loop.
-fn memory_events(_: &Pmu, wanted: Accesses, ldlat: Option<u32>) -> Result<Vec<MemoryEvent>> {
+fn memory_events(_: &Host, _: &Pmu, wanted: Accesses, ldlat: Option<u32>) -> Result<MemoryEvents> {
     let min_latency = ldlat.unwrap_or(DEFAULT_MIN_LATENCY);
     ensure!(
         min_latency <= MOST_MIN_LATENCY,
@@ -39,7 +42,8 @@ fn memory_events(_: &Pmu, wanted: Accesses, ldlat: Option<u32>) -> Result<Vec<Me
     Ok(vec![(terms, wanted)])
 }
 
-fn describe(host: &Host, pmu: &Pmu, _: &RawEvent, event: &mut PlannedEvent) -> Result<()> {
+fn describe(host: &Host, _: &RawEvent, event: &mut PlannedEvent) {
+    let pmu = &event.pmu;
     let first_cpu = pmu.cpus().and_then(|cpus| cpus.iter().next());
     let core = core_of(host, pmu, first_cpu.unwrap_or(0));
     measure(core, event.config[2], &mut event.source);
@@ -48,19 +52,29 @@ fn describe(host: &Host, pmu: &Pmu, _: &RawEvent, event: &mut PlannedEvent) -> R
     event.precise = 0;
     event.mixed = true;
     event.can_follow_tasks = false;
-    Ok(())
+    // SPE has no frequency, and silently rounds its period.
+    if let Rate::Frequency(hertz) = event.wanted_rate {
+        event.wanted_rate = Rate::Period((KEPT_PER_SECOND / hertz).max(1));
+    }
+    event.fit_period = |pmu, period| {
+        let least = pmu
+            .capability("min_interval")
+            .and_then(|it| it.parse().ok());
+        effective_period(period.max(least.unwrap_or(0)))
+    };
 }
 
-/// SPE has no frequency, and silently rounds its period.
-pub(super) fn rate(pmu: &Pmu, wanted: Option<Rate>) -> Rate {
-    let period = match wanted.unwrap_or(Rate::Frequency(1000)) {
-        Rate::Period(period) => period,
-        Rate::Frequency(frequency) => KEPT_PER_SECOND / frequency,
-    };
-    let least = pmu
-        .capability("min_interval")
-        .and_then(|it| it.parse().ok());
-    Rate::Period(effective_period(period.max(least.unwrap_or(0))))
+fn describe_recorded(event: &RecordedEvent<'_>, _: Access, source: &mut Source) -> Option<bool> {
+    measure(event.spe_core?, event.config[2], source);
+    Some(true)
+}
+
+fn why_missing(host: &Host) -> Option<[&'static str; 2]> {
+    host.cpu_info("CPU implementer").and(Some([
+        "there is no arm_spe PMU",
+        "try `modprobe arm_spe_pmu`; the driver also needs kpti=off and SPE enabled in firmware, \
+         and most virtual machines hide it",
+    ]))
 }
 
 pub fn core_of(host: &Host, pmu: &Pmu, cpu: u32) -> Core {
@@ -80,7 +94,7 @@ pub fn set_filters(event: &mut PlannedEvent, loads: bool, stores: bool, min_late
     event.source.opened_as = event.encoding();
 }
 
-pub(super) fn measure(core: Core, config2: u64, source: &mut Source) {
+fn measure(core: Core, config2: u64, source: &mut Source) {
     let min_latency = config2 as u32 & MOST_MIN_LATENCY;
     source.kind = SourceKind::ArmSpe;
     source.latencies = LATENCIES;

@@ -62,6 +62,20 @@ impl Host {
         kernel_version(&self.read("proc/sys/kernel/osrelease").unwrap_or_default())
     }
 
+    /// Whether the kernel looks up page sizes and physical addresses before it runs the program.
+    pub fn walks_pages_in_time(&self) -> bool {
+        self.kernel() >= (6, 3)
+    }
+
+    pub(super) fn has_cpu_flag(&self, wanted: &str) -> bool {
+        (self.cpu_info("flags")).is_some_and(|flags| flags.split(' ').any(|flag| flag == wanted))
+    }
+
+    /// Known only on x86.
+    pub fn is_virtual(&self) -> bool {
+        self.has_cpu_flag("hypervisor")
+    }
+
     /// A field of the first CPU in /proc/cpuinfo. The rest of the file is slow on a large host.
     pub fn cpu_info(&self, field: &str) -> Option<String> {
         let file = BufReader::new(fs::File::open(self.root.join("proc/cpuinfo")).ok()?);

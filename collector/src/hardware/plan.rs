@@ -5,11 +5,8 @@ use memlens_common::Part;
 use memlens_common::config::{MAX_SOURCES, SourceConfig};
 use perf_event_open_sys::bindings::{PERF_COUNT_SW_PAGE_FAULTS, PERF_TYPE_SOFTWARE};
 
-use super::pmu::Config;
-use super::{Accesses, EventRequest, Host, Pmu, RawEvent, VENDORS, Vendor};
+use super::{Accesses, EventRequest, Host, PlannedEvent, Pmu, RawEvent, VENDORS, Vendor};
 use crate::summary::{Facet, Rate, Source, SourceKind};
-
-const DEFAULT_FREQUENCY: u64 = 1000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Wishes {
@@ -21,44 +18,6 @@ pub struct Wishes {
     pub excluded_modes: u32,
     /// With no events named and no memory PMU, sample page faults and do not fail.
     pub may_fall_back: bool,
-}
-
-/// One hardware event, to be opened on each of its PMU's CPUs.
-#[derive(Clone, Debug)]
-pub struct PlannedEvent {
-    pub pmu: Pmu,
-    pub config: Config,
-    /// An event that must lead this one's group.
-    pub leader: Option<Config>,
-    pub precise: u64,
-    pub excluded_modes: u32,
-    pub can_exclude_modes: bool,
-    pub can_follow_tasks: bool,
-    /// The registers do not hold the sampled instruction, so its address must be asked for.
-    pub needs_ip: bool,
-    /// It samples loads and stores, which are counted apart.
-    pub mixed: bool,
-    /// A period that gives about the default rate, for where a frequency cannot be used.
-    pub usual_period: u64,
-    /// The user chose the rate, so memlens does not adjust it.
-    pub rate_is_chosen: bool,
-    /// What its entries in [`Plan::sources`] share.
-    pub source: Source,
-    /// As in [`SourceConfig::routes`]; the numbers index [`Plan::sources`].
-    pub routes: [u64; 3],
-}
-
-impl PlannedEvent {
-    /// In perf's syntax.
-    pub(super) fn encoding(&self) -> String {
-        let [config, rest @ ..] = self.config;
-        let rest = (1..).zip(rest).filter(|&(_, word)| word != 0);
-        let rest: String = rest
-            .map(|(index, word)| format!(",config{index}={word:#x}"))
-            .collect();
-        let precise = "p".repeat(self.precise as usize);
-        format!("{}/config={config:#x}{rest}/{precise}", self.pmu.name)
-    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -132,7 +91,7 @@ impl Plan {
             stores: true,
         };
         let able = |(pmu, vendor): &(&Pmu, &Vendor)| {
-            (vendor.memory_events)(pmu, all, None).is_ok_and(|events| !events.is_empty())
+            (vendor.memory_events)(host, pmu, all, None).is_ok_and(|events| !events.is_empty())
         };
         let pmus = host
             .pmus
@@ -157,7 +116,7 @@ impl Plan {
             } else {
                 String::new()
             };
-            for (terms, kept) in (vendor.memory_events)(pmu, wanted, wishes.ldlat)? {
+            for (terms, kept) in (vendor.memory_events)(host, pmu, wanted, wishes.ldlat)? {
                 let raw = RawEvent::parse(&format!("{}/{terms}/", pmu.name));
                 let mut event = self.event(host, wishes, pmu, &raw.map_err(|it| anyhow!(it))?)?;
                 event.routes = [
@@ -169,6 +128,9 @@ impl Plan {
                     if kept {
                         event.routes[op] = self.add_source(&event, format!("{prefix}{name}"))?;
                     }
+                }
+                if event.mislabels_stores {
+                    event.routes[0] = event.routes[1];
                 }
                 self.events.push(event);
             }
@@ -256,58 +218,43 @@ impl Plan {
             Some((_, Some(period @ 1..=0xffff_ffff))) => Some(Rate::Period(*period)),
             Some((name, _)) => bail!("`{name}` needs a value between 1 and 4294967295"),
         };
-        let only = |mode, other: bool| if other { 0 } else { mode };
-        let mut event = PlannedEvent {
-            pmu: pmu.clone(),
-            config: pmu.encode(&terms)?,
-            leader: None,
-            precise: raw.precise.unwrap_or(0),
-            excluded_modes: match raw.user || raw.kernel {
-                true => only(SourceConfig::USER, raw.user) | only(SourceConfig::KERNEL, raw.kernel),
-                false => 0,
-            } | wishes.excluded_modes,
-            can_exclude_modes: true,
-            can_follow_tasks: true,
-            needs_ip: false,
-            mixed: false,
-            usual_period: 1_000_003,
-            rate_is_chosen: rate.is_some(),
-            source: Source {
-                pmu: pmu.name.clone(),
-                simulated: pmu.capability("simulated").is_some(),
-                ..Source::default()
-            },
-            routes: [SourceConfig::FILTERED; 3],
-        };
+        let mut event = PlannedEvent::new(pmu, pmu.encode(&terms)?, rate);
+        event.precise = raw.precise.unwrap_or(0);
+        event.excluded_modes = wishes.excluded_modes
+            | match (raw.user, raw.kernel) {
+                (true, false) => SourceConfig::KERNEL,
+                (false, true) => SourceConfig::USER,
+                _ => 0,
+            };
         if let Some(vendor) = vendor_of(pmu) {
-            (vendor.describe)(host, pmu, raw, &mut event)?;
+            (vendor.describe)(host, raw, &mut event);
         } else if pmu.kind == PERF_TYPE_SOFTWARE {
             describe_software(&mut event);
         }
-        event.source.rate = Some(match event.source.kind {
-            SourceKind::ArmSpe => super::arm::rate(pmu, rate),
-            _ => self.rate(host, rate, event.usual_period),
-        });
+        // Any event with a frequency forces the tick back onto those CPUs.
+        let is_frequency = matches!(event.wanted_rate, Rate::Frequency(_));
+        if rate.is_none() && is_frequency && host.topology.has_nohz_full() {
+            event.wanted_rate = Rate::Period(event.usual_period);
+        }
+        event.source.rate = Some(event.allowed_rate(host));
         event.source.opened_as = event.encoding();
+        let notice = rate_notice(&event, rate).filter(|it| !self.notices.contains(it));
+        self.notices.extend(notice);
         Ok(event)
     }
+}
 
-    fn rate(&mut self, host: &Host, chosen: Option<Rate>, usual_period: u64) -> Rate {
-        let frequency = match chosen {
-            Some(Rate::Period(period)) => return Rate::Period(period),
-            Some(Rate::Frequency(frequency)) => frequency,
-            // Any event with a frequency forces the tick back onto those CPUs.
-            None if host.topology.has_nohz_full() => return Rate::Period(usual_period),
-            None => DEFAULT_FREQUENCY,
-        };
-        let limit = host.max_sample_rate();
-        let notice = format!(
-            "sampling at {limit} Hz, not {frequency}: kernel.perf_event_max_sample_rate allows no more"
-        );
-        if frequency > limit && !self.notices.contains(&notice) {
-            self.notices.push(notice);
+fn rate_notice(event: &PlannedEvent, chosen: Option<Rate>) -> Option<String> {
+    match (chosen.unwrap_or(event.wanted_rate), event.source.rate?) {
+        (Rate::Frequency(wanted), Rate::Frequency(allowed)) if allowed != wanted => Some(format!(
+            "sampling at {allowed} Hz, not {wanted}: kernel.perf_event_max_sample_rate allows no more"
+        )),
+        (Rate::Period(wanted), Rate::Period(allowed)) if allowed != wanted && chosen.is_some() => {
+            Some(format!(
+                "sampling one in {allowed}: this PMU has no period of {wanted}"
+            ))
         }
-        Rate::Frequency(frequency.min(limit))
+        _ => None,
     }
 }
 

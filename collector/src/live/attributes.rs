@@ -29,6 +29,7 @@ const SAMPLE_BITS: [(Field, u32); 6] = [
 /// The attributes of the group's leader if it needs one, and of the event.
 pub fn of(
     event: &PlannedEvent,
+    rate: Rate,
     fields: FieldSet,
     tasks: Tasks,
 ) -> (Option<Attributes>, Attributes) {
@@ -79,9 +80,8 @@ pub fn of(
     attributes.set_precise_ip(event.precise);
     // Otherwise PEBS batches its records, and all but the last of a batch go around the program.
     attributes.wakeup_events = 1;
-    if let Some(Rate::Period(number) | Rate::Frequency(number)) = source.rate {
-        attributes.sample_period = number;
-        attributes.set_freq(matches!(source.rate, Some(Rate::Frequency(_))).into());
-    }
+    let (Rate::Period(number) | Rate::Frequency(number)) = rate;
+    attributes.sample_period = number;
+    attributes.set_freq(matches!(rate, Rate::Frequency(_)).into());
     (event.leader.map(|config| common(config, true)), attributes)
 }

@@ -5,16 +5,13 @@ use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use memlens_common::FieldSet;
 use perf_event_open_sys::bindings::{
     PERF_COUNT_SW_DUMMY, PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_RECORD_SAMPLE, PERF_RECORD_THROTTLE,
     PERF_TYPE_SOFTWARE,
 };
 
-use super::attributes;
-use crate::hardware::PlannedEvent;
 use crate::summary::{Counters, Rate};
-use crate::sys::perf::{self, Event, Ring, Tasks, control};
+use crate::sys::perf::{self, Attributes, Event, Ring, Tasks, control};
 
 pub struct Counter {
     /// The group's leader first; the sampling event is the last.
@@ -42,13 +39,11 @@ struct Reading {
 impl Counter {
     /// Opens it disabled.
     pub fn open(
-        event: &PlannedEvent,
-        fields: FieldSet,
+        (leader, attributes): (Option<Attributes>, Attributes),
         tasks: Tasks,
         cpu: u32,
         program: BorrowedFd<'_>,
     ) -> io::Result<Self> {
-        let (leader, attributes) = attributes::of(event, fields, tasks);
         let leader = leader
             .map(|it| Event::open(it, tasks, cpu, None))
             .transpose()?;

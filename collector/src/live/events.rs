@@ -7,11 +7,12 @@ use anyhow::{Result, anyhow, ensure};
 use memlens_common::FieldSet;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
+use super::attributes;
 use super::counter::Counter;
 use super::enclosure::Enclosure;
 use super::kernel::Kernel;
 use crate::hardware::{CpuSet, Host, PlannedEvent};
-use crate::summary::{Counters, Rate, SourceKind};
+use crate::summary::{Counters, SourceKind};
 use crate::sys::perf::Tasks;
 
 pub struct Events {
@@ -90,17 +91,25 @@ impl Events {
         Ok(())
     }
 
-    /// Brings the open events to their planned rates, if possible without a gap in sampling.
-    pub fn apply_rates(&mut self, host: &Host, kernel: &Kernel) -> Result<()> {
+    /// Divides the default rates, if possible without a gap in sampling. Says whether any fell,
+    /// for that reason or because the kernel has lowered its limit.
+    pub fn slow_by(&mut self, host: &Host, kernel: &Kernel, divisor: u64) -> Result<bool> {
+        let changes = self
+            .planned
+            .iter_mut()
+            .filter_map(|it| it.slow_by(host, divisor));
+        let Some(fell) = changes.max() else {
+            return Ok(false);
+        };
         let set = |(&(_, index), counter): (&(u32, usize), &Counter)| {
             let rate = self.planned[index].source.rate;
             rate.is_none_or(|rate| counter.set_rate(rate).is_ok())
         };
         // A new rate would not reach the copies that a command's children hold.
-        if self.tasks != Tasks::ThisThread && self.counters.iter().all(set) {
-            return Ok(());
+        if self.tasks == Tasks::ThisThread || !self.counters.iter().all(set) {
+            self.open(host, kernel, false)?;
         }
-        self.open(host, kernel, false)
+        Ok(fell)
     }
 
     /// Stops sampling, but keeps what [`Self::check`] needs.
@@ -132,28 +141,18 @@ impl Events {
     }
 
     fn open_missing(&mut self, host: &Host, kernel: &Kernel) -> Result<Vec<u32>> {
-        let online = host.topology.online()?;
         let mut opened = Vec::new();
-        for (index, mut event) in self.planned.iter().cloned().enumerate() {
-            // The kernel may have lowered its limit since the governor last looked.
-            if let Some(Rate::Frequency(hertz)) = &mut event.source.rate {
-                *hertz = host.max_sample_rate().min(*hertz);
-            }
-            let event = &event;
-            let (served, program) = (event.pmu.cpus(), kernel.sampler(index)?);
-            let sets = [&served, &self.chosen_cpus];
-            let belongs = |&cpu: &u32| sets.into_iter().flatten().all(|set| set.contains(cpu));
-            for cpu in online.iter().filter(belongs) {
-                if self.counters.contains_key(&(cpu, index)) {
-                    continue;
-                }
-                match Counter::open(event, self.fields, self.tasks, cpu, program) {
-                    Ok(counter) => opened.push(((cpu, index), counter)),
-                    // It has just gone offline.
-                    Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {}
-                    Err(error) => return Err(explain(host, event, cpu, &error)),
-                }
-            }
+        for (index, event) in self.planned.iter().enumerate() {
+            let program = kernel.sampler(index)?;
+            let attributes =
+                attributes::of(event, event.allowed_rate(host), self.fields, self.tasks);
+            let counters = event.open_on_cpus(
+                host,
+                self.chosen_cpus.as_ref(),
+                |cpu| self.counters.contains_key(&(cpu, index)),
+                |cpu| Counter::open(attributes, self.tasks, cpu, program),
+            )?;
+            opened.extend(counters.into_iter().map(|(cpu, it)| ((cpu, index), it)));
         }
         opened
             .iter_mut()
@@ -185,36 +184,15 @@ pub fn raise_descriptor_limit() {
     let _ = setrlimit(Resource::Nofile, limit);
 }
 
-fn descriptor_advice() -> String {
-    format!(
-        "memlens needs a few descriptors for each CPU and may have {}; raise `ulimit -Hn`",
-        getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
-    )
-}
-
 /// Any step of setting up can be the one that finds no descriptor left.
 pub fn explain_descriptors(error: anyhow::Error) -> anyhow::Error {
     let cause = error.root_cause().downcast_ref::<io::Error>();
     match cause.and_then(io::Error::raw_os_error) {
-        Some(libc::EMFILE) => anyhow!("{error:#}; {}", descriptor_advice()),
+        Some(libc::EMFILE) => anyhow!(
+            "{error:#}; memlens needs a few descriptors for each CPU and may have {}; raise \
+             `ulimit -Hn`",
+            getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+        ),
         _ => error,
     }
-}
-
-pub fn explain(host: &Host, event: &PlannedEvent, cpu: u32, error: &io::Error) -> anyhow::Error {
-    let advice = match error.raw_os_error().unwrap_or(0) {
-        libc::EACCES | libc::EPERM => format!(
-            "kernel.perf_event_paranoid is {}, so run memlens with sudo, or give it CAP_PERFMON \
-             (CAP_SYS_ADMIN at 3 or more on Debian, CAP_IPC_LOCK if `ulimit -l` is low)",
-            host.sysctl("perf_event_paranoid").unwrap_or_default()
-        ),
-        libc::EMFILE | libc::ENFILE => descriptor_advice(),
-        libc::EBUSY => "another profiler has this PMU to itself; stop it first".to_owned(),
-        _ => "the PMU refuses this encoding, precision or rate; `memlens doctor` shows what works"
-            .to_owned(),
-    };
-    anyhow!(
-        "cannot open {} on CPU {cpu}: {error}; {advice}",
-        event.source.opened_as
-    )
 }

@@ -5,7 +5,7 @@
 use std::time::{Duration, Instant};
 
 use crate::hardware::PlannedEvent;
-use crate::summary::{Rate, SourceKind};
+use crate::summary::SourceKind;
 
 /// What an interrupt is taken to cost, program included. Software cannot time the entry and the
 /// exit, so this is the mean at which the kernel itself calls a sampling interrupt too slow.
@@ -17,7 +17,6 @@ const WINDOW: Duration = Duration::from_secs(1);
 pub struct Governor {
     limit: f64,
     sample_ns: u64,
-    planned_rates: Vec<Option<Rate>>,
     /// The default rates are divided by this.
     divisor: u64,
     since: Instant,
@@ -33,7 +32,6 @@ impl Governor {
         Self {
             limit,
             sample_ns: if software { SOFTWARE_NS } else { INTERRUPT_NS },
-            planned_rates: events.iter().map(|event| event.source.rate).collect(),
             divisor: 1,
             since: Instant::now(),
             samples_by_cpu: vec![0; cpus as usize],
@@ -48,13 +46,8 @@ impl Governor {
         samples * self.sample_ns
     }
 
-    /// Once in each window, sets the rates that `events` should have. Says whether any changed,
-    /// and if so whether any was lowered.
-    pub fn adjust(
-        &mut self,
-        events: &mut [PlannedEvent],
-        kernel_limit: impl FnOnce() -> u64,
-    ) -> Option<bool> {
+    /// Once in each window, gives the number by which to divide the default rates.
+    pub fn adjust(&mut self) -> Option<u64> {
         let elapsed = self.since.elapsed();
         if elapsed < WINDOW {
             return None;
@@ -71,26 +64,6 @@ impl Governor {
         }
         self.samples_by_cpu.fill(0);
         (self.since, self.draining) = (Instant::now(), Duration::ZERO);
-
-        let (kernel_limit, mut outcome) = (kernel_limit(), None);
-        for (event, planned) in events.iter_mut().zip(&self.planned_rates) {
-            let divisor = if event.rate_is_chosen {
-                1
-            } else {
-                self.divisor
-            };
-            let rate = planned.map(|rate| match rate {
-                Rate::Frequency(hertz) => Rate::Frequency((hertz / divisor).clamp(1, kernel_limit)),
-                Rate::Period(period) => Rate::Period((period * divisor).min(u32::MAX.into())),
-            });
-            let lowered = match (std::mem::replace(&mut event.source.rate, rate), rate) {
-                (old, new) if old == new => continue,
-                (Some(Rate::Period(old)), Some(Rate::Period(new))) => new > old,
-                (Some(Rate::Frequency(old)), Some(Rate::Frequency(new))) => new < old,
-                _ => false,
-            };
-            *outcome.get_or_insert(false) |= lowered;
-        }
-        outcome
+        Some(self.divisor)
     }
 }

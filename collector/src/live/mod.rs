@@ -30,7 +30,6 @@ use governor::Governor;
 use kernel::{Kernel, Table};
 use messages::Messages;
 
-pub use events::explain as explain_open_failure;
 pub use kernel::KernelPath;
 pub use replay::Replayer;
 pub use start::Settings;
@@ -270,10 +269,9 @@ impl Collector {
         if self.paused_since.is_some() {
             return Ok(());
         }
-        let kernel_limit = || self.host.max_sample_rate();
-        if let Some(lowered) = self.governor.adjust(&mut self.events.planned, kernel_limit) {
-            self.events.apply_rates(&self.host, &self.kernel)?;
-            self.interval.counters.slowed += u64::from(lowered);
+        if let Some(divisor) = self.governor.adjust() {
+            let fell = self.events.slow_by(&self.host, &self.kernel, divisor)?;
+            self.interval.counters.slowed += u64::from(fell);
             for event in &self.events.planned {
                 for route in event.routes {
                     if let Some(source) = self.sources.get_mut(route as usize) {

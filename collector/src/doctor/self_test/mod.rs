@@ -15,7 +15,7 @@ pub use self::judgement::Outcome;
 use self::workloads::{Chase, FreshPages, SharedLine};
 use super::{Item, Topic};
 use crate::hardware::{Host, Plan};
-use crate::summary::{Facet, SourceKind};
+use crate::summary::Facet;
 
 const PHASE: Duration = Duration::from_secs(2);
 const NEAR_BYTES: usize = 8 << 10;
@@ -39,8 +39,7 @@ pub fn run(host: &Host, plan: &Plan, can_start: bool) -> [Outcome; 4] {
         return [faults, skipped(), skipped(), skipped()];
     }
     // Intel and Arm leave out fast loads unless told otherwise.
-    let has_threshold = |kind| matches!(kind, SourceKind::IntelPebs | SourceKind::ArmSpe);
-    let every_load: &[&str] = match plan.sources.iter().any(|it| has_threshold(it.kind)) {
+    let every_load: &[&str] = match plan.sources.iter().any(|it| it.threshold.is_some()) {
         true => &["--ldlat=3"],
         false => &[],
     };

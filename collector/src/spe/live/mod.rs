@@ -22,7 +22,6 @@ use self::{buffer::Buffer, cpu::Cpu, sorter::Sorter, switches::Switches};
 use crate::code::now_ns;
 use crate::filter::Gate;
 use crate::hardware::{CpuSet, Host, PlannedEvent, arm};
-use crate::live::explain_open_failure;
 use crate::spe::trace::{Origin, Trace};
 use crate::summary::{Counters, Rate};
 use crate::sys::shared::SharedWords;
@@ -93,19 +92,12 @@ impl Sampler {
         self.cpus.retain(|_, cpu| !cpu.is_offline());
         let mut opened = Vec::new();
         for (index, event) in self.events.iter().enumerate() {
-            let sets = [event.pmu.cpus(), self.chosen_cpus.clone()];
-            let belongs = |&number: &u32| sets.iter().flatten().all(|set| set.contains(number));
-            for number in online.iter().filter(belongs) {
-                if self.cpus.get(&number).is_some_and(|cpu| cpu.event == index) {
-                    continue;
-                }
-                match self.open_cpu(host, index, number, 1 << bytes.ilog2()) {
-                    Ok(cpu) => opened.push((number, cpu)),
-                    // It has just gone offline.
-                    Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {}
-                    Err(error) => return Err(explain_open_failure(host, event, number, &error)),
-                }
-            }
+            opened.extend(event.open_on_cpus(
+                host,
+                self.chosen_cpus.as_ref(),
+                |number| self.cpus.get(&number).is_some_and(|cpu| cpu.event == index),
+                |number| self.open_cpu(host, index, number, 1 << bytes.ilog2()),
+            )?);
         }
         for (number, cpu) in &opened {
             if let (Some(outputs), Some(switches)) = (&mut self.switch_outputs, &cpu.switches) {
