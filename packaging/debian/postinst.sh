@@ -1,12 +1,13 @@
 #!/bin/sh
 set -e
-[ "$1" = configure ] || exit 0
+# The others undo a removal or an upgrade that failed, perhaps after the service was stopped.
+case "$1" in configure | abort-*) ;; *) exit 0 ;; esac
 
 getent passwd _memlens >/dev/null ||
     useradd --system --user-group --home-dir /nonexistent --shell /usr/sbin/nologin _memlens
 
 paranoid=$(cat /proc/sys/kernel/perf_event_paranoid 2>/dev/null || echo 2)
-if [ -z "$2" ] && [ "$paranoid" -gt 2 ]; then
+if [ "$1" = configure ] && [ -z "$2" ] && [ "$paranoid" -gt 2 ]; then
     drop_in=/etc/systemd/system/memlens.service.d/sys-admin.conf
     install -D -m 644 /usr/share/memlens/sys-admin.conf "$drop_in"
     echo "kernel.perf_event_paranoid is $paranoid, so $drop_in gives memlens CAP_SYS_ADMIN."
@@ -20,6 +21,6 @@ else
 fi
 
 if [ -d /run/systemd/system ]; then
-    systemctl daemon-reload
+    systemctl daemon-reload || true
     deb-systemd-invoke restart memlens.service || true
 fi

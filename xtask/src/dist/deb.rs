@@ -13,7 +13,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const FILES: [(&str, &str); 6] = [
     (
         "packaging/memlens.service",
-        "lib/systemd/system/memlens.service",
+        "usr/lib/systemd/system/memlens.service",
     ),
     ("packaging/memlens.default", "etc/default/memlens"),
     (
@@ -25,7 +25,10 @@ const FILES: [(&str, &str); 6] = [
         "packaging/dashboard.json",
         "usr/share/memlens/dashboard.json",
     ),
-    ("LICENSE-MIT", "usr/share/doc/memlens/copyright"),
+    (
+        "packaging/debian/copyright",
+        "usr/share/doc/memlens/copyright",
+    ),
 ];
 
 /// What `write_manuals` leaves, and where it is installed.
@@ -67,11 +70,29 @@ pub fn build(shell: &Shell, binary: &Path, architecture: &str, output: &Path) ->
         let from = format!("packaging/debian/{script}.sh");
         install(from.as_ref(), &format!("DEBIAN/{script}"), 0o755)?;
     }
-    cmd!(shell, "gzip -9n {root}/usr/share/man/man1/memlens.1").run()?;
+    let maintainer = cmd!(shell, "git log -1 '--format=%cn <%ce>'").read()?;
+    let date = cmd!(shell, "git log -1 --format=%cD").read()?;
+    let changelog = root.join("usr/share/doc/memlens/changelog");
+    shell.write_file(
+        &changelog,
+        format!(
+            "memlens ({VERSION}) unstable; urgency=medium\n\n  * Release {VERSION}.\n\n \
+             -- {maintainer}  {date}\n"
+        ),
+    )?;
+    cmd!(
+        shell,
+        "gzip -9n {changelog} {root}/usr/share/man/man1/memlens.1"
+    )
+    .run()?;
+    let checksums = {
+        let _inside = shell.push_dir(root);
+        cmd!(shell, "find usr -type f -exec md5sum '{}' +").read()?
+    };
+    shell.write_file(root.join("DEBIAN/md5sums"), checksums + "\n")?;
 
     let usage = cmd!(shell, "du -sk --apparent-size {root}").read()?;
     let kibibytes = usage.split('\t').next().unwrap_or_default();
-    let maintainer = cmd!(shell, "git log -1 '--format=%cn <%ce>'").read()?;
     let control = format!(
         "Package: memlens
 Version: {VERSION}
@@ -94,7 +115,7 @@ Description: always-on memory-access profiler
     let package = output.join(format!("memlens_{VERSION}_{architecture}.deb"));
     cmd!(
         shell,
-        "dpkg-deb --root-owner-group --build {root} {package}"
+        "dpkg-deb -Zxz --root-owner-group --build {root} {package}"
     )
     .run()?;
     Ok(package)
