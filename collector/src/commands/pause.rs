@@ -65,7 +65,7 @@ impl RuntimeDirectory {
         match Switch::open(&self.runtime_dir) {
             Ok(switch) => Ok(switch),
             Err(error) if error.kind() == ErrorKind::NotFound => bail!(
-                "there is no memlens service to ask, since {path} does not exist. If one runs, \
+                "there is no memlens service to ask, since none has used {path}. If one runs, \
                  give its --runtime-dir"
             ),
             Err(error) => bail!("cannot open {path}: {error}. Run this as root"),

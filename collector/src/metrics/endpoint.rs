@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 
-use super::server::{self, Page, Status};
-use super::{Metrics, labels};
+use super::http::{Page, Status};
+use super::{Metrics, labels, server};
 use crate::summary::Summary;
 
 const DEFAULT_PORT: u16 = 9477;
@@ -40,7 +40,7 @@ pub struct Endpoint {
 
 #[derive(Clone)]
 struct Published {
-    metrics: Arc<str>,
+    metrics: Page,
     down: Option<String>,
     at: Instant,
 }
@@ -48,7 +48,7 @@ struct Published {
 impl Published {
     fn of(metrics: &Metrics) -> Self {
         Self {
-            metrics: metrics.render().into(),
+            metrics: Page::new(Status::Ok, CONTENT_TYPE, &metrics.render()),
             down: metrics.down.as_deref().map(labels::reason),
             at: Instant::now(),
         }
@@ -61,11 +61,7 @@ impl Published {
             ("/metrics" | "/healthz" | "/health", _) if self.at.elapsed() > stale_after => {
                 Page::plain(Status::Unavailable, "collection has stalled")
             }
-            ("/metrics", _) => Page {
-                status: Status::Ok,
-                content_type: CONTENT_TYPE,
-                body: self.metrics,
-            },
+            ("/metrics", _) => self.metrics,
             ("/healthz" | "/health", down) => match down {
                 None => Page::plain(Status::Ok, "ok"),
                 Some(Summary::PAUSED) => Page::plain(Status::Ok, Summary::PAUSED),

@@ -3,6 +3,7 @@
 mod endpoint;
 mod family;
 mod histograms;
+mod http;
 mod labels;
 mod server;
 mod workloads;

@@ -6,48 +6,16 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::http::{self, Page, Reply};
+
 /// The oldest connection makes room for a new one, so idle clients cannot shut a scraper out.
 const MAX_CONNECTIONS: usize = 32;
-const MAX_REQUEST_BYTES: usize = 8192;
 const PATIENCE: Duration = Duration::from_secs(10);
-
-pub struct Page {
-    pub status: Status,
-    pub content_type: &'static str,
-    pub body: Arc<str>,
-}
-
-#[derive(Clone, Copy, strum::Display)]
-pub enum Status {
-    #[strum(to_string = "200 OK")]
-    Ok,
-    #[strum(to_string = "400 Bad Request")]
-    BadRequest,
-    #[strum(to_string = "404 Not Found")]
-    NotFound,
-    #[strum(to_string = "405 Method Not Allowed")]
-    MethodNotAllowed,
-    #[strum(to_string = "431 Request Header Fields Too Large")]
-    TooLarge,
-    #[strum(to_string = "503 Service Unavailable")]
-    Unavailable,
-}
-
-impl Page {
-    pub fn plain(status: Status, text: &str) -> Self {
-        Self {
-            status,
-            content_type: "text/plain; charset=utf-8",
-            body: format!("{text}\n").into(),
-        }
-    }
-}
 
 /// Answers each request with `route(path)` until the process ends.
 pub fn spawn(
@@ -107,8 +75,7 @@ struct Connection {
 enum Phase {
     Reading(Vec<u8>),
     Replying {
-        head: String,
-        body: Arc<str>,
+        reply: Reply,
         sent: usize,
     },
     /// Closing with input unread resets the connection, which can discard the reply.
@@ -136,12 +103,15 @@ impl Connection {
                         return Ok(());
                     }
                     request.extend_from_slice(&chunk[..length]);
-                    if let Some(reply) = answer(request, route) {
-                        self.phase = reply;
+                    if let Some(reply) = http::answer(request, route) {
+                        self.phase = Phase::Replying { reply, sent: 0 };
                     }
                 }
-                Phase::Replying { head, body, sent } => {
-                    let mut parts = [head.as_bytes(), body.as_bytes()].map(IoSlice::new);
+                Phase::Replying {
+                    reply: Reply { head, body },
+                    sent,
+                } => {
+                    let mut parts = [head.as_bytes(), body].map(IoSlice::new);
                     let mut unsent = &mut parts[..];
                     IoSlice::advance_slices(&mut unsent, *sent);
                     *sent += self.stream.write_vectored(unsent)?;
@@ -162,44 +132,12 @@ impl Connection {
     }
 }
 
-/// The reply, once `bytes` holds enough of a request to decide it.
-fn answer(bytes: &[u8], route: &dyn Fn(&str) -> Page) -> Option<Phase> {
-    let mut headers = [httparse::EMPTY_HEADER; 64];
-    let mut request = httparse::Request::new(&mut headers);
-    let page = match request.parse(bytes) {
-        Ok(httparse::Status::Partial) if bytes.len() < MAX_REQUEST_BYTES => return None,
-        Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
-            Page::plain(Status::TooLarge, "the request is too large")
-        }
-        Ok(_) if matches!(request.method?, "GET" | "HEAD") => {
-            route(request.path?.split('?').next()?)
-        }
-        Ok(_) => Page::plain(Status::MethodNotAllowed, "use GET"),
-        Err(error) => Page::plain(Status::BadRequest, &error.to_string()),
-    };
-    let head = format!(
-        "HTTP/1.1 {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nAllow: GET, HEAD\r\n\
-         X-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n",
-        page.status,
-        page.content_type,
-        page.body.len()
-    );
-    let body = match request.method {
-        Some("HEAD") => Arc::default(),
-        _ => page.body,
-    };
-    Some(Phase::Replying {
-        head,
-        body,
-        sent: 0,
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use std::net::SocketAddr;
 
     use super::*;
+    use crate::metrics::http::Status;
 
     /// More than the kernel buffers for a client that does not read.
     const LARGE: usize = 16 << 20;
@@ -207,12 +145,9 @@ mod tests {
     fn start() -> SocketAddr {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
-        let large: Arc<str> = "x".repeat(LARGE).into();
+        let large = Page::plain(Status::Ok, &"x".repeat(LARGE - 1));
         let route = move |path: &str| match path {
-            "/large" => Page {
-                body: large.clone(),
-                ..Page::plain(Status::Ok, "")
-            },
+            "/large" => large.clone(),
             _ => Page::plain(Status::Ok, path),
         };
         spawn(listener, route).unwrap();
@@ -234,15 +169,51 @@ mod tests {
         let address = start();
         let endless = format!("GET / HTTP/1.1\r\nX: {}", "y".repeat(20_000));
         for (request, status, ending) in [
-            ("GET /a?b=c HTTP/1.1\r\n\r\n", "200", "\r\n\r\n/a\n"),
+            (
+                "GET /a?b=c HTTP/1.1\r\nhost: h\r\n\r\n",
+                "200",
+                "\r\n\r\n/a\n",
+            ),
+            (
+                "GET http://h:1/a HTTP/1.1\r\nHost: h\r\n\r\n",
+                "200",
+                "\r\n\r\n/a\n",
+            ),
+            ("GET /a HTTP/1.1\r\n\r\n", "400", "Host header\n"),
             ("HEAD /a HTTP/1.0\r\n\r\n", "200", "close\r\n\r\n"),
-            ("POST /a HTTP/1.1\r\n\r\nbody", "405", "use GET\n"),
+            ("POST /a HTTP/1.0\r\n\r\nbody", "405", "use GET\n"),
             ("\x16\x03\x01\r\n\r\n", "400", "\n"),
             (&endless, "431", "too large\n"),
         ] {
             let reply = exchange(address, request);
             assert!(reply.starts_with(&format!("HTTP/1.1 {status}")), "{reply}");
-            assert!(reply.ends_with(ending), "{reply}");
+            assert!(
+                reply.ends_with(ending) && reply.contains(" GMT\r\n"),
+                "{reply}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_page_is_compressed_only_for_a_client_that_accepts_it() {
+        let address = start();
+        for (accepted, is_compressed) in [
+            ("gzip", true),
+            ("br, GZIP;q=0.5", true),
+            ("gzip; q=0.0, identity", false),
+            ("zstd", false),
+        ] {
+            let request = format!("GET /a HTTP/1.0\r\nAccept-Encoding: {accepted}\r\n\r\n");
+            let mut reply = Vec::new();
+            send(address, &request).read_to_end(&mut reply).unwrap();
+            let end = reply.windows(4).position(|it| it == b"\r\n\r\n").unwrap();
+            let (head, body) = (str::from_utf8(&reply[..end]).unwrap(), &reply[end + 4..]);
+            assert_eq!(head.contains("Content-Encoding: gzip"), is_compressed);
+            let text = match is_compressed {
+                true => io::read_to_string(flate2::read::GzDecoder::new(body)),
+                false => io::read_to_string(body),
+            };
+            assert_eq!(text.unwrap(), "/a\n");
         }
     }
 
@@ -251,9 +222,9 @@ mod tests {
         let address = start();
         let silent = send(address, "GET /lar");
         let _not_reading: Vec<_> = (0..MAX_CONNECTIONS)
-            .map(|_| send(address, "GET /large HTTP/1.1\r\n\r\n"))
+            .map(|_| send(address, "GET /large HTTP/1.0\r\n\r\n"))
             .collect();
-        let reply = exchange(address, "GET /large HTTP/1.1\r\n\r\n");
+        let reply = exchange(address, "GET /large HTTP/1.0\r\n\r\n");
         assert_eq!(reply.split_once("\r\n\r\n").unwrap().1.len(), LARGE);
         assert_eq!(io::read_to_string(silent).unwrap(), "");
     }

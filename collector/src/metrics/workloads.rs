@@ -131,7 +131,8 @@ impl Workloads {
             let workload = self.named.entry(labels).or_default();
             workload.totals.add(&recent);
             workload.activity += recent.samples();
-            (workload.idle, workload.recent) = (Duration::ZERO, recent);
+            workload.recent.add(&recent);
+            workload.idle = Duration::ZERO;
         }
         self.named
             .retain(|_, it| it.idle.is_zero() || it.idle < expire_after);

@@ -6,30 +6,33 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
 
-/// The directory through which services and `memlens pause` meet. It is also the lock.
+const LOCK: &str = "sampling";
+
+/// The directory through which services and `memlens pause` meet.
 pub struct Switch {
-    directory: File,
+    lock: File,
     request: PathBuf,
 }
 
 impl Switch {
     /// Opens the directory for a service, making it if need be.
     pub fn create(path: &Path) -> io::Result<Self> {
-        // Whoever can open it can hold the lock.
         DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        // Whoever can open it can keep services from sampling, and the directory may be public.
+        (File::options().append(true).create(true).mode(0o600)).open(path.join(LOCK))?;
         Self::open(path)
     }
 
     pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self {
-            directory: File::open(path)?,
+            lock: File::open(path.join(LOCK))?,
             request: path.join("paused-until"),
         })
     }
@@ -44,7 +47,7 @@ impl Switch {
     /// Announces that this process is about to sample. False if a pause forbids it.
     pub fn claim(&self) -> bool {
         // Locking first closes the window in which a new request would find nobody to wait for.
-        let claimed = self.directory.try_lock_shared().is_ok() && self.paused_until().is_none();
+        let claimed = self.lock.try_lock_shared().is_ok() && self.paused_until().is_none();
         if !claimed {
             self.release();
         }
@@ -52,13 +55,13 @@ impl Switch {
     }
 
     pub fn release(&self) {
-        self.directory.unlock().ok();
+        self.lock.unlock().ok();
     }
 
     /// Whether no service is sampling.
     pub fn is_free(&self) -> io::Result<bool> {
-        match self.directory.try_lock() {
-            Ok(()) => self.directory.unlock().map(|()| true),
+        match self.lock.try_lock() {
+            Ok(()) => self.lock.unlock().map(|()| true),
             Err(TryLockError::WouldBlock) => Ok(false),
             Err(TryLockError::Error(error)) => Err(error),
         }
@@ -83,8 +86,6 @@ impl Switch {
     }
 
     fn write_request(&self, until: SystemTime) -> io::Result<()> {
-        use std::os::unix::fs::PermissionsExt;
-
         let mut file = tempfile::NamedTempFile::new_in(self.request.with_file_name(""))?;
         // root writes it, and the service's own user reads it.
         let readable = fs::Permissions::from_mode(0o644);
@@ -127,6 +128,20 @@ mod tests {
 
         command.resume().unwrap();
         assert!(first.claim());
+    }
+
+    /// Kubernetes makes the directory readable by everyone.
+    #[test]
+    fn nothing_that_other_users_can_lock_keeps_a_service_out() {
+        let directory = tempfile::tempdir().unwrap();
+        let switch = Switch::create(directory.path()).unwrap();
+        let stranger = File::open(directory.path()).unwrap();
+        stranger.lock().unwrap();
+        assert!(switch.claim());
+        assert_eq!(
+            switch.lock.metadata().unwrap().permissions().mode() & 0o077,
+            0
+        );
     }
 
     #[test]
