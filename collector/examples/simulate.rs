@@ -102,6 +102,7 @@ fn interval(random: &mut fastrand::Rng, index: u32) -> anyhow::Result<Summary> {
         start,
         end: start + INTERVAL,
         duration: INTERVAL,
+        stints: Vec::new(),
         by: Key::complete(&keys),
         latency: Part::Weight,
         unweighted: false,

@@ -50,6 +50,17 @@ impl OutputOptions {
         Ok(())
     }
 
+    /// Refuses a format that would drop the contended lines which were asked for.
+    pub fn check_contention(&self, grouping: &GroupingOptions) -> Result<()> {
+        anyhow::ensure!(
+            !grouping.contention || self.format().shows_contention(),
+            "this format has no place for the cache lines of --contention; use table, json or \
+             html. For contended accesses as rows, use --filter 'snoop in (hitm, peer)' --by \
+             cacheline,symbol"
+        );
+        Ok(())
+    }
+
     pub fn open(&self, grouping: &GroupingOptions) -> Result<Output> {
         Output::new(self.format(), self.view(grouping), self.output.as_deref())
     }

@@ -99,6 +99,14 @@ impl Collect {
             self.live.filtering.selection(None)?;
         }
         let is_asked_for = self.output.format.is_some() || self.output.output.is_some();
+        if self.service.output_dir.is_none() {
+            self.output.check_contention(&self.live.grouping)?;
+            ensure!(
+                !self.live.grouping.contention || is_asked_for || self.service.listen.is_none(),
+                "/metrics has no place for the cache lines of --contention, and counts contended \
+                 accesses without it; add --output-dir to save the lines"
+            );
+        }
         if is_asked_for || !self.service.has_outputs() {
             ensure!(
                 self.output.format() != Format::Pprof || interval.is_none(),

@@ -1,7 +1,7 @@
 //! `memlens diff`.
 
 use std::fs;
-use std::io::{self, BufWriter, Write};
+use std::io;
 use std::mem::ManuallyDrop;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use crate::cli::{FilterOptions, GroupingOptions, OutputOptions, TaskOptions};
 use crate::diff::{self, Comparison, Gate, Grouped, Settings};
 use crate::input::{Inputs, Query};
-use crate::output::{Destination, Format, text};
+use crate::output::{Destination, Format, text, write_json_line};
 use crate::saved::{TimeRange, parse_time};
 use crate::summary::{Key, Summary};
 use crate::view::View;
@@ -113,6 +113,7 @@ impl Diff {
             by,
             least_change: self.min_change,
             force: self.force,
+            contention: self.grouping.contention,
             notes,
         };
         let comparison = Comparison::new(&grouped, settings)?;
@@ -123,14 +124,11 @@ impl Diff {
         }
         let top = self.output.top.map(NonZeroUsize::get);
         let written = destination.append(|out| {
-            let mut out = BufWriter::with_capacity(1 << 16, out);
             if format == Format::Json {
-                serde_json::to_writer(&mut out, &comparison.json(top, &failures))?;
-                writeln!(out)?;
+                write_json_line(out, &comparison.json(top, &failures))
             } else {
-                text::write(&mut out, &comparison.report(top))?;
+                text::write(out, &comparison.report(top))
             }
-            out.flush()
         });
         if failures.is_empty() {
             return written.map(|()| ExitCode::SUCCESS);

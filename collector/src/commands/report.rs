@@ -41,6 +41,7 @@ impl Report {
             ..Query::new(&self.grouping, &self.filtering, &self.tasks, view)?
         };
         self.output.refuse_to_overwrite(&self.files)?;
+        self.output.check_contention(&self.grouping)?;
         let mut output = self.output.open(&self.grouping)?;
         let mut inputs = Inputs::new(&query);
         if let Some(length) = self.interval {

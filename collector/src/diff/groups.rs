@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 
 use super::judge::Verdict;
 use super::names;
-use crate::summary::{Row, Source, Stats, Summary, Value};
+use crate::summary::{Amount, Row, Source, Stats, Summary, Value};
 use crate::view::Symptom;
 
 static NOTHING: LazyLock<Stats> = LazyLock::new(Stats::default);
@@ -24,6 +24,8 @@ pub struct Group<'a> {
 pub enum Kind {
     Total,
     Keys,
+    /// Contended cache lines.
+    Lines,
     Symptoms,
 }
 
@@ -50,8 +52,10 @@ impl<'a> Line<'a> {
 pub fn join<'a>(summaries: &'a [Cow<Summary>; 2], sources: [&'a Source; 2]) -> Group<'a> {
     let mut joined = IndexMap::<&[Value], [&Stats; 2], RandomState>::default();
     let mut unlisted = [0.0; 2];
-    let rate =
-        |side: usize, stats: &Stats| stats.events as f64 / summaries[side].duration.as_secs_f64();
+    let rate = |side: usize, stats: &Stats| {
+        let flow = summaries[side].flow(stats, Amount::Events);
+        flow.per_second().unwrap_or_default()
+    };
     for side in [0, 1] {
         for row in summaries[side].rows_of(&sources[side].event) {
             let Row { key, stats } = row;
@@ -103,7 +107,7 @@ pub fn symptoms<'a>(sides: [&Summary; 2], sources: [&Source; 2]) -> Group<'a> {
 pub fn contended_lines<'a>(sides: [&Summary; 2]) -> Option<Group<'a>> {
     let [before, after] = sides.map(|side| {
         let contention = side.contention.as_deref().filter(|it| it.supported);
-        contention.map(names::contended_lines)
+        contention.map(|it| names::contended_lines(it, &side.stints))
     });
     let sides = [before?, after?];
     let names: BTreeSet<_> = sides.iter().flat_map(|side| side.keys()).collect();
@@ -114,7 +118,7 @@ pub fn contended_lines<'a>(sides: [&Summary; 2]) -> Option<Group<'a>> {
         Line::named(Value::text(name), stats)
     };
     Some(Group {
-        kind: Kind::Keys,
+        kind: Kind::Lines,
         columns: vec!["contended line"],
         lines: names.into_iter().map(line).collect(),
     })

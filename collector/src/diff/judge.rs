@@ -4,7 +4,7 @@ use memlens_common::Part;
 use memlens_common::latency::{bucket_of, bucket_range};
 
 use super::noise::{Bar, Estimate};
-use crate::summary::{Stats, Summary};
+use crate::summary::{Amount, Flow, Stats, Summary};
 use crate::view::{Cell, Measure, Statistic};
 
 /// A mean or a spread is not trusted on fewer effective samples than this.
@@ -123,7 +123,6 @@ impl Judge<'_> {
 
     fn differs(&self, measure: Measure, stats: [&Stats; 2]) -> bool {
         let cycles = |side: &Side, stats: &Stats| stats.cycles(side.summary.latency) as f64;
-        let seconds = |side: &Side| side.summary.duration.as_secs_f64();
         let ratios_differ = |per_event: f64, of: &dyn Fn(&Side, &Stats) -> (f64, f64)| {
             let [before, after] = [0, 1].map(|index| {
                 let (total, base) = of(&self.sides[index], stats[index]);
@@ -137,17 +136,21 @@ impl Judge<'_> {
         };
         let moments = || Moments::of(&stats, self.sides[1].summary.latency);
         let typical_latency = || moments().size_biased_mean();
-        let rates_differ = |per_event: f64, amount: &dyn Fn(&Side, &Stats) -> f64| {
-            ratios_differ(per_event, &|side, it| (amount(side, it), seconds(side)))
+        let rates_differ = |per_event: f64, of: Amount| {
+            let flow = |side: &Side, stats: &Stats| {
+                let Flow { amount, seconds } = side.summary.flow(stats, of);
+                (amount, seconds)
+            };
+            ratios_differ(per_event, &flow)
                 && (!self.whole_runs
-                    || ratios_differ(per_event, &|side, it| (amount(side, it), 1.0)))
+                    || ratios_differ(per_event, &|side, it| (flow(side, it).0, 1.0)))
         };
         match measure {
-            Measure::CyclesPerSecond => rates_differ(typical_latency(), &cycles),
+            Measure::CyclesPerSecond => rates_differ(typical_latency(), Amount::Cycles),
             Measure::LatencyShare => ratios_differ(typical_latency(), &|side, stats| {
                 (cycles(side, stats), cycles(side, &side.total))
             }),
-            Measure::EventsPerSecond => rates_differ(1.0, &|_, stats| stats.events as f64),
+            Measure::EventsPerSecond => rates_differ(1.0, Amount::Events),
             Measure::AccessShare => ratios_differ(1.0, &|side, stats| {
                 (stats.events as f64, side.total.events as f64)
             }),

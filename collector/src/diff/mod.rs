@@ -23,7 +23,7 @@ use self::judge::{Judge, Side, Verdict};
 pub use self::names::{by_name, names_of};
 use self::noise::Bar;
 use crate::summary::{Key, Source, Summary, Value};
-use crate::view::{Measure, Symptom};
+use crate::view::{self, Measure, Symptom};
 
 /// The groupings compared when the user names none, of those that both sides hold.
 pub const OVERVIEW: [&[Key]; 4] = [
@@ -33,11 +33,16 @@ pub const OVERVIEW: [&[Key]; 4] = [
     &[Key::Symbol],
 ];
 
+const NO_LINES: &str = "contended lines are compared by their latency, so --contention needs \
+    loads with snoops, addresses and --latency weight on both sides";
+
 pub struct Settings {
     /// Empty for the overview.
     pub by: Vec<Key>,
     pub least_change: f64,
     pub force: bool,
+    /// Contended lines were asked for, so their absence needs explaining.
+    pub contention: bool,
     /// What the caller has to tell the reader.
     pub notes: Vec<String>,
 }
@@ -111,16 +116,23 @@ pub fn side_by_side<S: Send, T: Send>(
 impl<'a> Comparison<'a> {
     pub fn new(grouped: &'a Grouped, settings: Settings) -> Result<Self> {
         let sides @ [before, after] = [&*grouped.whole[0], &*grouped.whole[1]];
+        let mut notes = settings.notes;
         for (name, side) in [("BEFORE", before), ("AFTER", after)] {
             ensure!(
                 !side.duration.is_zero(),
                 "{name} covers no time, so it has no rates. Record with timestamps (perf record -T)"
             );
+            notes.extend(view::limits(side).map(|note| format!("{name}: {note}")));
         }
         let is_overview = settings.by.is_empty();
-        let mut notes = settings.notes;
         let mut events = Vec::new();
         let mut lines = contended_lines(sides).filter(|_| after.latency == Part::Weight);
+        if settings.contention {
+            ensure!(lines.is_some(), NO_LINES);
+            if lines.as_ref().is_some_and(|it| it.lines.is_empty()) {
+                notes.push("Neither side has a contended line.".to_owned());
+            }
+        }
         for sources in pairing::pair(before, after, settings.force, &mut notes)? {
             let totals = [0, 1].map(|index| sides[index].total(&sources[index].event));
             let mut groups = vec![Group {
@@ -160,6 +172,7 @@ impl<'a> Comparison<'a> {
                 groups,
             });
         }
+        ensure!(!settings.contention || lines.is_none(), NO_LINES);
         let mut comparison = Self {
             sides,
             events,
@@ -202,7 +215,9 @@ impl<'a> Comparison<'a> {
                     }
                     (Subject::Symptom(_), _) | (_, Kind::Symptoms) => false,
                     (_, Kind::Total) => true,
-                    (_, Kind::Keys) => !self.is_overview && line.verdict != Verdict::Unknown,
+                    (_, Kind::Keys | Kind::Lines) => {
+                        !self.is_overview && line.verdict != Verdict::Unknown
+                    }
                 };
                 for line in group.lines.iter().filter(gated) {
                     applies = true;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use memlens_common::Part;
 
 use crate::contention::{Contention, Line};
-use crate::summary::{Key, Latency, Stats, Summary};
+use crate::summary::{Key, Latency, Portions, Stats, Stint, Summary};
 
 /// The keys that name what `key` only numbers.
 pub fn names_of(key: Key) -> &'static [Key] {
@@ -42,14 +42,13 @@ pub fn by_name(by: &[Key], sides: [&Summary; 2], notes: &mut Vec<String>) -> Vec
 }
 
 /// The loads of the contended lines, by the global that each holds or else the code that uses it.
-pub fn contended_lines(contention: &Contention) -> BTreeMap<String, Stats> {
+pub fn contended_lines(contention: &Contention, stints: &[Stint]) -> BTreeMap<String, Stats> {
     let mut named = BTreeMap::<String, Stats>::new();
     for line in &contention.lines {
         let counts = &line.counts;
         let squared_periods =
             u128::from(counts.timed_events).pow(2) / u128::from(counts.timed.max(1));
-        let stats = named.entry(name_of(line)).or_default();
-        stats.add_counts(counts.timed, counts.timed_events, squared_periods);
+        let mut stats = Stats::new(counts.timed, counts.timed_events, squared_periods);
         let latency = Latency {
             count: counts.timed,
             sum: counts.latency,
@@ -58,6 +57,10 @@ pub fn contended_lines(contention: &Contention) -> BTreeMap<String, Stats> {
             ..Latency::default()
         };
         stats.add_latency(Part::Weight, &latency);
+        if let Some(stint) = stints.iter().position(|it| *it.host == *line.host) {
+            stats.portions = Portions::whole(stint as u32, &stats, Part::Weight);
+        }
+        named.entry(name_of(line)).or_default().merge(&stats);
     }
     named
 }

@@ -55,7 +55,7 @@ impl Comparison<'_> {
             let [before, after] = event.samples().map(Cell::Count);
             // The overview leaves out the tables in which nothing changed.
             let shown = |group: &&Group| match group.kind {
-                Kind::Total => true,
+                Kind::Total | Kind::Lines => true,
                 _ if self.is_overview => group.lines.iter().any(Line::is_finding),
                 kind => kind == Kind::Keys,
             };
@@ -100,7 +100,7 @@ impl Comparison<'_> {
             let leader = leaders.min_by_key(|(group, line)| {
                 (
                     event.judge.change(rate, line.stats()).is_none(),
-                    group.kind != Kind::Keys,
+                    !matches!(group.kind, Kind::Keys | Kind::Lines),
                 )
             });
             for (group, line) in total.into_iter().chain(leader) {

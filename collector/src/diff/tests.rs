@@ -16,6 +16,7 @@ fn compare<T>(
     let settings = Settings {
         by: by.to_vec(),
         least_change: 0.1,
+        contention: false,
         force,
         notes: Vec::new(),
     };

@@ -77,7 +77,7 @@ impl Filter {
             };
             match origin.filter(held).or(it.term.key.filter(held)) {
                 Some(key) => keys.push(key),
-                None if matches!(it.term.kind, Kind::Host) => {}
+                None if matches!(it.term.kind, Kind::Host) && !summary.spans_hosts() => {}
                 None => return Err(self.refuse_unheld(it, summary)),
             }
         }

@@ -63,6 +63,12 @@ impl Query {
             !self.grouping.contention || summary.contention.is_some(),
             "this summary does not hold contended lines; collect it with --contention"
         );
+        ensure!(
+            !self.grouping.contention
+                || (self.filter.text().is_none() && self.selection.selects_all()),
+            "saved contended lines cannot be filtered; leave out --contention, or collect them \
+             with this filter or scope"
+        );
         let (held, wanted) = (summary.latency, self.grouping.latency);
         ensure!(
             wanted.is_none_or(|wanted| wanted == held),

@@ -1,8 +1,8 @@
 //! Standard output, or a file that is never left half written.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Seek, SeekFrom, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, BufWriter, ErrorKind, Seek, SeekFrom, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -27,13 +27,15 @@ impl Destination {
             return Ok(Self::Stream(Box::new(io::stdout())));
         };
         let open = || {
-            if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
-                return Ok(Self::Stream(Box::new(
-                    File::options().write(true).open(path)?,
-                )));
-            }
-            // A link is followed, not replaced.
-            let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+            let path = match fs::metadata(path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => std::path::absolute(path)?,
+                Err(error) => return Err(error),
+                Ok(found) if found.is_file() && !names_a_descriptor(path) => resolve(path, &found)?,
+                Ok(_) => {
+                    let stream = File::options().append(true).open(path)?;
+                    return Ok(Self::Stream(Box::new(stream)));
+                }
+            };
             temporary_beside(&path)?;
             io::Result::Ok(Self::File {
                 path,
@@ -63,7 +65,14 @@ impl Destination {
     }
 
     /// Adds all that `write` gives, or to a file nothing of it.
-    pub fn append(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    pub fn append(
+        &mut self,
+        write: impl FnOnce(&mut BufWriter<&mut dyn Write>) -> io::Result<()>,
+    ) -> Result<()> {
+        let write = |out: &mut dyn Write| {
+            let mut out = BufWriter::with_capacity(1 << 16, out);
+            write(&mut out).and_then(|()| out.flush())
+        };
         let (path, file, is_public) = match self {
             Self::Stream(stream) => return write(stream).context("cannot write the result"),
             Self::File {
@@ -91,6 +100,23 @@ impl Destination {
             }
         };
         append().with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+/// Such as `/dev/stdout`. The shell has opened that file, and may have added other output to it.
+fn names_a_descriptor(path: &Path) -> bool {
+    let places = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];
+    places.iter().any(|place| path.starts_with(place))
+}
+
+/// A link is followed, not replaced, but only to the file that the kernel `found`. It refuses to
+/// follow a link that another user has planted in /tmp, and reading links would go round that.
+fn resolve(path: &Path, found: &Metadata) -> io::Result<PathBuf> {
+    let resolved = fs::canonicalize(path)?;
+    let there = fs::symlink_metadata(&resolved)?;
+    match (there.dev(), there.ino()) == (found.dev(), found.ino()) {
+        true => Ok(resolved),
+        false => Err(io::Error::other("it has just been replaced")),
     }
 }
 

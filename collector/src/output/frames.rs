@@ -1,5 +1,7 @@
 //! A row as a call stack, for the formats that flame graphs are drawn from.
 
+use std::borrow::Cow;
+
 use memlens_common::DataSrc;
 
 use super::text::printable;
@@ -27,5 +29,10 @@ pub fn of(summary: &Summary, row: &Row) -> Vec<String> {
     if row.is_other() {
         frames.truncate(1);
     }
-    frames.iter().map(|it| printable(it).into_owned()).collect()
+    for frame in &mut frames {
+        if let Cow::Owned(escaped) = printable(frame) {
+            *frame = escaped;
+        }
+    }
+    frames
 }

@@ -5,21 +5,22 @@ mod destination;
 mod folded;
 mod frames;
 mod html;
+mod json;
 mod page;
 mod pprof;
 pub mod text;
 
 use std::collections::HashSet;
-use std::io::{BufWriter, IsTerminal, Write};
+use std::io::{IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 
 use crate::metrics::{Limits, Metrics};
 use crate::summary::Summary;
-use crate::summary::json::SummaryJson;
 use crate::view::{self, Document, Origin, Report, View};
 pub use destination::Destination;
+pub use json::{write as write_json, write_line as write_json_line};
 use page::Page;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -53,6 +54,11 @@ impl Format {
     pub fn is_for_people(self) -> bool {
         matches!(self, Self::Table | Self::Html)
     }
+
+    /// The others are lists of rows, which a cache line with its offsets and threads is not.
+    pub fn shows_contention(self) -> bool {
+        self.is_for_people() || self == Self::Json
+    }
 }
 
 /// Writes summaries one after another, each as soon as it is given.
@@ -62,6 +68,7 @@ pub struct Output {
     destination: Destination,
     is_first: bool,
     noted: HashSet<String>,
+    csv_header: Option<csv::Header>,
     /// Prometheus counters run on from one interval to the next.
     pub metrics: Metrics,
     pub page: Page,
@@ -82,6 +89,7 @@ impl Output {
             destination,
             is_first: true,
             noted: HashSet::new(),
+            csv_header: None,
             metrics: Metrics::new(Limits::default(), false),
             page: Page::default(),
             origin: Origin::default(),
@@ -117,7 +125,6 @@ impl Output {
         let Some(total) = self.page.total.take() else {
             return Ok(());
         };
-        self.destination.start_again();
         let written = self.emit(&total);
         self.page.total = Some(total);
         written
@@ -126,72 +133,75 @@ impl Output {
     fn emit(&mut self, summary: &Summary) -> Result<()> {
         let mut top = None;
         if !self.format.is_for_people() {
-            // Every interval carries its own counts, so each kind of note is given once.
-            for note in view::notes(summary) {
-                if self
-                    .noted
-                    .insert(note.replace(|it: char| it.is_ascii_digit() || it == ',', ""))
-                {
-                    crate::notice(note);
-                }
-            }
-            if self.is_first && self.format != Format::Json && summary.contention.is_some() {
-                crate::notice("this format has no place for contended lines; use json or table");
-            }
-            if let Some(count) = self.view.top {
-                top = Some(summary.top(count));
-            }
+            self.give_notes(summary);
+            top = self.view.top.map(|count| summary.top(count));
         }
         let summary = top.as_ref().unwrap_or(summary);
-        let is_first = self.is_first;
-        ensure!(
-            is_first || self.format != Format::Pprof,
-            "a pprof profile holds one summary; leave out --interval"
-        );
-        // A write that fails may be tried again, and must not count twice.
-        let mut metrics = self.metrics.clone();
-        if self.format == Format::Prometheus {
-            metrics.add(summary);
-            self.destination.start_again_in_public();
-        }
-        self.destination.append(|out| {
-            let mut out = BufWriter::with_capacity(1 << 16, out);
-            match self.format {
-                Format::Table => {
+        let (is_first, view, origin) = (self.is_first, self.view, &self.origin);
+        let destination = &mut self.destination;
+        match self.format {
+            Format::Table => {
+                let mut report = Report::new(summary, view);
+                if view.overview {
+                    report.findings = view::findings::about(summary, origin);
+                }
+                destination.append(|out| {
                     out.write_all(if is_first { b"" } else { b"\n" })?;
-                    let mut report = Report::new(summary, self.view);
-                    if self.view.overview {
-                        report.findings = view::findings::about(summary, &self.origin);
-                    }
-                    text::write(&mut out, &report)?;
-                }
-                Format::Html => {
-                    let (origin, timeline) = (&self.origin, &self.page.timeline);
-                    html::write(
-                        &mut out,
-                        &Document::new(summary, self.view, origin, timeline),
-                    )?;
-                }
-                Format::Json => write_json(&mut out, summary)?,
-                Format::Csv => csv::write(&mut out, summary, is_first)?,
-                Format::Prometheus => out.write_all(metrics.render().as_bytes())?,
-                Format::Pprof => pprof::write(&mut out, summary)?,
-                Format::Folded => folded::write(&mut out, summary)?,
+                    text::write(out, &report)
+                })?;
             }
-            out.flush()
-        })?;
-        (self.is_first, self.metrics) = (false, metrics);
+            Format::Html => {
+                let document = Document::new(summary, view, origin, &self.page.timeline);
+                destination.start_again();
+                destination.append(|out| html::write(out, &document))?;
+            }
+            Format::Json => destination.append(|out| write_json(out, summary))?,
+            Format::Csv => {
+                let header = (self.csv_header).get_or_insert_with(|| csv::Header::of(summary));
+                header.check(summary)?;
+                destination.append(|out| csv::write(out, summary, header, is_first))?;
+            }
+            Format::Prometheus => {
+                // A write that fails may be tried again, and must not count twice.
+                let mut metrics = self.metrics.clone();
+                metrics.add(summary);
+                destination.start_again_in_public();
+                destination.append(|out| out.write_all(metrics.render().as_bytes()))?;
+                self.metrics = metrics;
+            }
+            Format::Pprof => {
+                ensure!(
+                    is_first,
+                    "a pprof profile holds one summary; leave out --interval"
+                );
+                destination.append(|out| pprof::write(out, summary))?;
+            }
+            Format::Folded => destination.append(|out| folded::write(out, summary))?,
+        }
+        self.is_first = false;
         Ok(())
+    }
+
+    /// Gives on standard error what a report for people would say below its tables.
+    fn give_notes(&mut self, summary: &Summary) {
+        let mut notes = view::notes(summary);
+        if summary.contention.is_some() && !self.format.shows_contention() {
+            notes.push(
+                "This format leaves out the contended lines; table, json and html show them."
+                    .into(),
+            );
+        }
+        // Every interval carries its own counts, so each kind of note is given once.
+        for note in notes {
+            let kind = note.replace(|it: char| it.is_ascii_digit() || it == ',', "");
+            if self.noted.insert(kind) {
+                crate::notice(note);
+            }
+        }
     }
 
     /// Whether a failed write leaves no trace, so that it can be tried again.
     pub fn is_file(&self) -> bool {
         matches!(self.destination, Destination::File { .. })
     }
-}
-
-/// One summary as one line.
-pub fn write_json(out: &mut impl Write, summary: &Summary) -> std::io::Result<()> {
-    serde_json::to_writer(&mut *out, &SummaryJson::from(summary))?;
-    out.write_all(b"\n")
 }

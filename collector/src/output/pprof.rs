@@ -10,7 +10,7 @@ use prost::Message;
 
 use super::frames;
 use super::text::printable;
-use crate::summary::{Key, Row, Summary};
+use crate::summary::{Key, Row, Source, Summary};
 use crate::view;
 
 /// Each event has sample types of its own, so that pprof never adds loads to stores.
@@ -19,7 +19,7 @@ pub fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
     builder.string("");
     for source in &summary.sources {
         builder.comment(&format!("{}: {}", source.event, source.describe()));
-        builder.add_event(summary, &source.event, source.measures(summary.latency));
+        builder.add_event(summary, source);
     }
     (view::notes(summary).iter()).for_each(|note| builder.comment(note));
     let counters = summary.samples.entries();
@@ -48,29 +48,34 @@ impl Builder {
         self.profile.comment.push(comment);
     }
 
-    fn add_event(&mut self, summary: &Summary, event: &str, is_timed: bool) {
+    fn add_event(&mut self, summary: &Summary, source: &Source) {
         let earlier = self.profile.sample_type.len();
+        let (event, part) = (&source.event, summary.latency);
+        let total = summary.total(event);
+        // pprof adds values up in 63 bits, which a day of a large fleet's cycles overflows.
+        let (cycles_unit, divisor) = match i64::try_from(total.cycles(part)) {
+            Ok(_) => ("cycles", 1),
+            Err(_) => ("megacycles", 1_000_000),
+        };
         let types = [
-            ("samples", "count"),
-            ("events", "count"),
-            ("latency", "cycles"),
+            ("samples", "count", total.samples > 0),
+            ("events", "count", total.events > 0),
+            ("latency", cycles_unit, total.cycles(part) > 0),
         ];
-        let types = &types[..2 + usize::from(is_timed)];
-        for (name, unit) in types {
+        let types = &types[..2 + usize::from(source.measures(part))];
+        // pprof opens on the default type, and shows nothing if all of its values are zero.
+        let is_default = self.profile.default_sample_type == 0;
+        for &(name, unit, has_values) in types {
             let kind = self.string(&format!("{}_{name}", printable(event)));
             let unit = self.string(unit);
             self.profile.sample_type.push(ValueType { kind, unit });
-            if earlier == 0 {
+            if is_default && has_values {
                 self.profile.default_sample_type = kind;
             }
         }
         for row in summary.rows_of(event) {
-            let stats = row.stats.displayed(summary.unweighted);
-            let values = [
-                stats.samples.into(),
-                stats.events.into(),
-                stats.cycles(summary.latency),
-            ];
+            let (cycles, events) = row.stats.rank(part, summary.unweighted);
+            let values = [row.stats.samples.into(), events.into(), cycles / divisor];
             let mut value = vec![0; earlier];
             value.extend(values[..types.len()].iter().map(|&it| clamped(it)));
             let sample = Sample {

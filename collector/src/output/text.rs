@@ -3,22 +3,29 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthStr;
 
 use crate::view::{Report, Table};
 
-/// Escapes what a terminal would obey or hide: controls, and the marks that reorder text.
+/// Whether a terminal would obey or hide it: controls, and the marks that reorder text.
+pub fn is_unprintable(it: char) -> bool {
+    it.is_control()
+        || matches!(it, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}')
+        || matches!(it, '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+}
+
+pub fn is_printable(text: &str) -> bool {
+    text.bytes().all(|it| matches!(it, b' '..=b'~')) || !text.contains(is_unprintable)
+}
+
+/// Escapes what [`is_unprintable`].
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let unsafe_char = |it: char| {
-        it.width().is_none()
-            || matches!(it, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    if !text.contains(unsafe_char) {
+    if is_printable(text) {
         return text.into();
     }
     let mut escaped = String::new();
     for character in text.chars() {
-        if unsafe_char(character) {
+        if is_unprintable(character) {
             escaped.extend(character.escape_default());
         } else {
             escaped.push(character);

@@ -5,14 +5,17 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::mem;
 use std::rc::Rc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 /// The most text that one summary, with the blank space before it, may take.
 const MAX_DOCUMENT_BYTES: usize = 256 << 20;
+const PIECE_BYTES: usize = 1 << 20;
 const MAX_DOCUMENT_LINES: usize = 1 << 24;
 /// Compressed input may expand by this much, after a first allowance. Real files reach about 20.
 const MAX_EXPANSION: u64 = 5_000;
-const FREE_EXPANSION_BYTES: u64 = 32 << 20;
+/// Intervals can repeat each other, but one summary's rows differ. gzip stops at about 1,000-fold.
+const MAX_DOCUMENT_EXPANSION: u64 = 200;
+const FREE_EXPANSION_BYTES: u64 = 16 << 20;
 
 const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
 const GZIP: &[u8] = b"\x1f\x8b";
@@ -38,6 +41,8 @@ pub struct Documents<'a> {
     text: Box<dyn BufRead + 'a>,
     consumed: Rc<Cell<u64>>,
     produced: u64,
+    /// `consumed` and `produced` when the pending document began.
+    before_pending: (u64, u64),
     lines: usize,
     pending: Document,
     /// The compressed stream ended in the middle of a frame.
@@ -62,6 +67,7 @@ impl<'a> Documents<'a> {
             text: Box::new(BufReader::with_capacity(128 << 10, text)),
             consumed,
             produced: 0,
+            before_pending: (0, 0),
             lines: 0,
             pending: Document::default(),
             is_cut_short: false,
@@ -95,9 +101,11 @@ impl<'a> Documents<'a> {
                 };
                 let finished = mem::replace(&mut self.pending, next);
                 if starts_another {
+                    self.before_pending = (self.consumed.get(), self.produced);
                     return Ok(Some(finished));
                 }
             } else if !self.pending.text.is_empty() {
+                make_room(&mut self.pending.text, line.len())?;
                 self.pending.text.extend_from_slice(&line);
             }
         }
@@ -108,17 +116,27 @@ impl<'a> Documents<'a> {
         self.lines += 1;
         while !self.is_cut_short && !line.ends_with(b"\n") {
             // In pieces, so that the limits are checked as the line grows.
-            match self.text.by_ref().take(1 << 20).read_until(b'\n', line) {
+            if line.len() >= PIECE_BYTES {
+                make_room(line, PIECE_BYTES)?;
+            }
+            match (self.text.by_ref().take(PIECE_BYTES as u64)).read_until(b'\n', line) {
                 Ok(0) => break,
                 Ok(length) => self.produced += length as u64,
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => self.is_cut_short = true,
                 Err(error) => bail!("{error}, after line {}", self.lines - 1),
             }
-            ensure!(
-                self.produced <= FREE_EXPANSION_BYTES + self.consumed.get() * MAX_EXPANSION,
-                "it expands more than {MAX_EXPANSION}-fold, which is the limit; if you trust it, \
-                 decompress it first"
-            );
+            let limits = [
+                ((0, 0), MAX_EXPANSION),
+                (self.before_pending, MAX_DOCUMENT_EXPANSION),
+            ];
+            for ((consumed, produced), limit) in limits {
+                ensure!(
+                    self.produced - produced
+                        <= FREE_EXPANSION_BYTES + (self.consumed.get() - consumed) * limit,
+                    "it expands more than {limit}-fold, which is the limit; if you trust it, \
+                     decompress it first"
+                );
+            }
             ensure!(
                 line.len().max(self.pending.text.len()) <= MAX_DOCUMENT_BYTES
                     && self.lines - self.pending.first_line <= MAX_DOCUMENT_LINES,
@@ -130,6 +148,18 @@ impl<'a> Documents<'a> {
         }
         Ok(!line.is_empty())
     }
+}
+
+/// Grows by less than double, and fails in an orderly way under a cap on memory.
+fn make_room(text: &mut Vec<u8>, bytes: usize) -> Result<()> {
+    if text.capacity() - text.len() < bytes {
+        let megabytes = text.len() >> 20;
+        text.try_reserve_exact(bytes + text.len() / 4)
+            .with_context(|| {
+                format!("a summary of over {megabytes} MiB does not fit in the limit on memory")
+            })?;
+    }
+    Ok(())
 }
 
 fn check_start(line: &[u8]) -> Result<()> {

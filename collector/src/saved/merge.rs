@@ -1,12 +1,14 @@
 //! Adds summaries together, exactly, and keeps unlike sources apart.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use memlens_common::Part;
 
-use crate::summary::{Key, Rows, Source, Summary, Value};
+use super::ledger::Ledger;
+use crate::summary::json::MAX_SOURCES;
+use crate::summary::{Key, Row, Rows, Source, Summary, Value};
 
 #[derive(Default)]
 pub struct Merger(Option<Total>);
@@ -16,9 +18,9 @@ struct Total {
     summary: Summary,
     /// An event is its source's index.
     rows: Rows,
-    has_histograms: bool,
-    /// For each host, the time that each source sampled.
-    sampled: BTreeMap<String, HashMap<usize, Duration>>,
+    has_latency: bool,
+    hosts: BTreeSet<String>,
+    ledger: Ledger,
 }
 
 impl Merger {
@@ -54,12 +56,7 @@ impl Merger {
         for row in &mut summary.rows {
             row.key[0] = events[row.key[0].as_u64()? as usize].clone();
         }
-        // Hosts and sources sample side by side, so their times do not add up and their rates do.
-        let times = total.sampled.values().flat_map(HashMap::values);
-        summary.duration = times.max().copied().unwrap_or_default();
-        if total.sampled.len() > 1 {
-            summary.host = format!("{} hosts", total.sampled.len());
-        }
+        total.ledger.settle(&mut summary);
         summary.sort();
         Some(summary)
     }
@@ -69,27 +66,30 @@ impl Total {
     fn like(first: &Summary) -> Self {
         let mut summary = first.with_rows(first.by.clone(), Vec::new());
         summary.sources.clear();
+        summary.stints.clear();
         summary.contention = None;
         summary.samples = Default::default();
         Self {
             rows: Rows::unbounded(summary.latency),
             summary,
-            has_histograms: false,
-            sampled: BTreeMap::new(),
+            has_latency: false,
+            hosts: BTreeSet::new(),
+            ledger: Ledger::default(),
         }
     }
 
     fn agree_on_latency(&mut self, new: &Summary) -> Result<()> {
-        if new.rows.iter().all(|row| row.stats.buckets.is_empty()) {
+        let is_timed = |row: &Row| Part::ALL.iter().any(|&it| row.stats.latency(it).is_some());
+        if !new.rows.iter().any(is_timed) {
             return Ok(());
         }
         ensure!(
-            !self.has_histograms || self.summary.latency == new.latency,
+            !self.has_latency || self.summary.latency == new.latency,
             "histograms of {} and of {} cannot be merged; report those summaries separately",
             self.summary.latency.name(),
             new.latency.name()
         );
-        (self.summary.latency, self.has_histograms) = (new.latency, true);
+        (self.summary.latency, self.has_latency) = (new.latency, true);
         Ok(())
     }
 
@@ -104,9 +104,6 @@ impl Total {
         if old.rows.is_empty() {
             old.by.clone_from(&new.by);
         }
-        if self.sampled.len() > 1 {
-            old.host = format!("{} hosts", self.sampled.len());
-        }
         let mut keys = Key::complete(&[old.by.as_slice(), &new.by].concat());
         keys.retain(|&key| old.holds(key) && new.holds(key));
         let old = old.regroup(&keys)?;
@@ -115,20 +112,34 @@ impl Total {
         new.regroup(&keys)
     }
 
-    fn add(&mut self, new: Summary) -> Result<()> {
-        let indexes: Vec<_> = new.sources.iter().map(|it| self.index_of(it)).collect();
-        let sampled = self.sampled.entry(new.host).or_default();
-        for &index in &indexes {
-            let time = sampled.entry(index).or_default();
-            *time = time.saturating_add(new.duration);
+    fn add(&mut self, mut new: Summary) -> Result<()> {
+        let indexes = new.sources.iter().map(|it| self.index_of(it));
+        let indexes = indexes.collect::<Result<Vec<_>>>()?;
+        let index_of = |event: &str| {
+            let source = new.sources.iter().position(|it| it.event == event);
+            (source.map(|it| indexes[it])).with_context(|| format!("{event:?} has no source"))
+        };
+        for row in &mut new.rows {
+            row.key[0] = Value::Number(index_of(row.event())? as u64);
         }
-        for mut row in new.rows {
-            let source = new.sources.iter().position(|it| it.event == row.event());
-            let source = source.with_context(|| format!("{:?} has no source", row.event()))?;
-            row.key[0] = Value::Number(indexes[source] as u64);
-            self.rows.add(&row.key, &row.stats);
+        let mut stints = Vec::new();
+        for stint in &new.stints {
+            stints.push((&*stint.host, index_of(&stint.event)?, stint.duration_ns));
         }
+        if stints.is_empty() {
+            let duration_ns = u64::try_from(new.duration.as_nanos()).unwrap_or(u64::MAX);
+            stints.extend(indexes.iter().map(|&it| (&*new.host, it, duration_ns)));
+            self.hosts.insert(new.host.clone());
+        }
+        (self.hosts).extend(new.stints.iter().map(|it| it.host.clone()));
+        let latency = self.summary.latency;
+        (self.ledger).enter(&stints, &mut new.rows, &mut self.rows, latency)?;
+        (new.rows.iter()).for_each(|row| self.rows.add(&row.key, &row.stats));
+
         let summary = &mut self.summary;
+        if self.hosts.len() > 1 {
+            summary.host = format!("{} hosts", self.hosts.len());
+        }
         if new.end >= summary.end {
             summary.down = new.down;
         }
@@ -141,25 +152,30 @@ impl Total {
         Ok(())
     }
 
-    fn index_of(&mut self, new: &Source) -> usize {
+    fn index_of(&mut self, new: &Source) -> Result<usize> {
         let event = plain_name(&new.event);
         let sources = &mut self.summary.sources;
         let like = |held: &Source| held.event == event && held.is_like(new);
         let Some(index) = sources.iter().position(like) else {
+            ensure!(
+                sources.len() < MAX_SOURCES,
+                "there are over {MAX_SOURCES} unlike sources, which is the limit; report fewer \
+                 files at once"
+            );
             sources.push(Source {
                 event: event.to_owned(),
                 ..new.clone()
             });
-            return sources.len() - 1;
+            return Ok(sources.len() - 1);
         };
         // The merged source claims only what is true of all its parts.
         let held = &mut sources[index];
         held.reports.retain(|&facet| new.reports(facet));
         held.rate = held.rate.filter(|_| held.rate == new.rate);
         if held.scope != new.scope {
-            held.scope = Some("several scopes".to_owned());
+            held.scope = Some(Source::SEVERAL_SCOPES.to_owned());
         }
-        index
+        Ok(index)
     }
 }
 

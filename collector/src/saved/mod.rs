@@ -3,6 +3,7 @@
 mod digest;
 mod directory;
 mod documents;
+mod ledger;
 mod merge;
 mod parse;
 mod read;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::documents::Documents;
 use super::parse::{self, Parsed};
 use super::{Merger, TimeRange, digest};
-use crate::summary::{Key, Source, Summary};
+use crate::summary::Summary;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Detail {
@@ -127,21 +127,24 @@ impl Reader {
 /// Consecutive summaries that differ only in their samples, so that merging loses only their times.
 #[derive(Default)]
 struct Run {
-    host: String,
-    by: Vec<Key>,
-    sources: Vec<Source>,
+    /// The first of them, without its rows.
+    first: Option<Summary>,
     merger: Merger,
 }
 
 impl Run {
     fn add(&mut self, summary: Summary, visit: Visit<'_>) -> Result<()> {
-        let shape = (&summary.host, &summary.by, &summary.sources);
+        let is_like = |first: &Summary| {
+            (&first.host, &first.by, &first.sources)
+                == (&summary.host, &summary.by, &summary.sources)
+                && first.latency == summary.latency
+                && first.contention.is_some() == summary.contention.is_some()
+        };
         // Keys such as pids repeat little, and a run of them would only grow.
         let max_rows = (3 * summary.rows.len()).max(2048);
-        if shape != (&self.host, &self.by, &self.sources) || self.merger.row_count() > max_rows {
+        if !self.first.as_ref().is_some_and(is_like) || self.merger.row_count() > max_rows {
             self.end(visit)?;
-            (self.host, self.by, self.sources) =
-                (shape.0.clone(), shape.1.clone(), shape.2.clone());
+            self.first = Some(summary.with_rows(summary.by.clone(), Vec::new()));
         }
         self.merger.add(summary)
     }

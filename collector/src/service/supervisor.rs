@@ -145,6 +145,7 @@ impl<'a> Supervisor<'a> {
             start: end,
             end,
             duration: Duration::ZERO,
+            stints: Vec::new(),
             by: Key::complete(&grouping.keys(self.settings.view, &[])),
             latency: grouping.latency(&[]),
             unweighted: grouping.unweighted,

@@ -265,6 +265,7 @@ impl Aggregator {
             start,
             end: start + duration,
             duration,
+            stints: Vec::new(),
             by: self.by.clone(),
             latency: self.latency,
             unweighted: false,

@@ -33,6 +33,7 @@ pub fn example(interval: u64, cgroups: impl IntoIterator<Item = (String, u64)>) 
         start,
         end: start + duration,
         duration,
+        stints: Vec::new(),
         by: vec![Key::Event, Key::DataSrc, Key::Cgroup],
         latency: Part::Weight,
         unweighted: false,

@@ -14,6 +14,7 @@ mod names;
 mod rows;
 mod source;
 mod stats;
+mod stints;
 mod value;
 
 use std::cell::RefCell;
@@ -34,6 +35,7 @@ pub use names::Names;
 pub use rows::{Row, Rows};
 pub use source::{Facet, Rate, Source, SourceKind};
 pub use stats::{Bucket, Latency, Stats};
+pub use stints::{Amount, Flow, Portion, Portions, Stint};
 pub use value::Value;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,8 +43,10 @@ pub struct Summary {
     pub host: String,
     pub start: SystemTime,
     pub end: SystemTime,
-    /// The time that was sampled, which rates are measured against. Gaps are left out.
+    /// The time that was sampled, without gaps; with stints, that of the longest.
     pub duration: Duration,
+    /// Empty if one host sampled every event for `duration`. See [`Self::flow`] for rates.
+    pub stints: Vec<Stint>,
     /// The keys of every row. The first is always [`Key::Event`].
     pub by: Vec<Key>,
     /// The part that has the histogram, and that shares of latency refer to.
@@ -133,6 +137,7 @@ impl Summary {
         Self {
             host: self.host.clone(),
             sources: self.sources.clone(),
+            stints: self.stints.clone(),
             down: self.down.clone(),
             by,
             rows,

@@ -81,6 +81,8 @@ pub struct Source {
 impl Source {
     /// The scope of a run of `-- COMMAND` ends in this.
     pub const COMMAND: &str = "the command";
+    /// The scope of a merge of runs that had different ones.
+    pub const SEVERAL_SCOPES: &str = "several scopes";
 
     pub fn reports(&self, facet: Facet) -> bool {
         self.reports.contains(&facet)

@@ -6,6 +6,8 @@ use memlens_common::latency::{bucket_of, bucket_range};
 use memlens_common::{Field, Part, PartSet, Sample};
 use smallvec::SmallVec;
 
+use super::{Portion, Portions};
+
 /// One part's latency over the samples that had it measured.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Latency {
@@ -60,6 +62,8 @@ pub struct Stats {
     latencies: SmallVec<[Latency; 1]>,
     /// The chosen part's occupied buckets, in order. Samples that met a full kernel table have none.
     pub buckets: SmallVec<[Bucket; 1]>,
+    /// Only in a summary that has stints.
+    pub portions: Portions,
 }
 
 impl Stats {
@@ -149,6 +153,7 @@ impl Stats {
         for (part, latency) in Part::ALL.into_iter().zip(&other.latencies) {
             self.add_latency(part, latency);
         }
+        self.portions.merge(&other.portions);
         if self.buckets.is_empty() {
             return self.buckets.extend_from_slice(&other.buckets);
         }
@@ -167,6 +172,7 @@ impl Stats {
     pub fn clear(&mut self) {
         (self.samples, self.events, self.squared_periods) = (0, 0, 0);
         self.latencies.clear();
+        self.portions = Portions::default();
         self.buckets.clear();
     }
 
@@ -216,6 +222,11 @@ impl Stats {
         for bucket in &mut stats.buckets {
             bucket.events = bucket.count;
         }
+        stats.portions = self.portions.map(|it| Portion {
+            events: it.samples,
+            weighted_sum: it.sum.into(),
+            ..it
+        });
         Cow::Owned(stats)
     }
 

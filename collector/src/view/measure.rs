@@ -3,7 +3,7 @@
 use memlens_common::Part;
 
 use super::{Cell, Column};
-use crate::summary::{Source, SourceKind, Stats, Summary};
+use crate::summary::{Amount, Source, SourceKind, Stats, Summary};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Statistic {
@@ -93,8 +93,7 @@ impl Measure {
     /// Its value for `stats`, a part of `total`. Both are as [`Stats::displayed`] gives them.
     pub fn cell(self, summary: &Summary, stats: &Stats, total: &Stats) -> Cell {
         let chosen = summary.latency;
-        let seconds = summary.duration.as_secs_f64();
-        let rate = |amount: f64| (seconds > 0.0).then(|| Cell::Rate(amount / seconds));
+        let rate = |amount| summary.flow(stats, amount).per_second().map(Cell::Rate);
         let share = |part: f64, whole: f64| (whole > 0.0).then(|| Cell::Share(part / whole));
         let cycles = stats.latency(chosen).map(|it| it.weighted_sum as f64);
         let cell = match self {
@@ -102,8 +101,8 @@ impl Measure {
             Self::Events => Some(Cell::Count(stats.events)),
             Self::AccessShare => share(stats.events as f64, total.events as f64),
             Self::LatencyShare => cycles.and_then(|it| share(it, total.cycles(chosen) as f64)),
-            Self::EventsPerSecond => rate(stats.events as f64),
-            Self::CyclesPerSecond => cycles.and_then(rate),
+            Self::EventsPerSecond => rate(Amount::Events),
+            Self::CyclesPerSecond => cycles.and_then(|_| rate(Amount::Cycles)),
             Self::Latency(part, statistic) => statistic.cell(stats, part),
         };
         cell.unwrap_or(Cell::Missing)

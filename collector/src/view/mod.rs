@@ -18,7 +18,7 @@ pub use document::{Document, Pictures};
 pub use findings::{Finding, Origin};
 pub use line_map::LineMap;
 pub use measure::{Measure, Statistic};
-pub use notes::about as notes;
+pub use notes::{about as notes, limits, loss_counters};
 pub use overview::Symptom;
 pub use table::{Cell, Column, Table, abbreviate};
 pub use timeline::{HeatMap, Timeline};

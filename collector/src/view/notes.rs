@@ -3,17 +3,50 @@
 use memlens_common::Part;
 
 use super::Cell::Count;
-use crate::summary::{SourceKind, Stats, Summary};
+use crate::summary::{SourceKind, Stats, Stint, Summary};
 
 pub fn about(summary: &Summary) -> Vec<String> {
     let mut notes = Vec::new();
     notes.extend(why_empty(summary));
-    notes.extend(losses(summary));
+    notes.extend(limits(summary));
     if !summary.rows.is_empty() {
         notes.extend(weak_events(summary));
     }
     notes.extend(super::contention::note(summary));
     notes
+}
+
+/// What was lost, and whether the times differ.
+pub fn limits(summary: &Summary) -> impl Iterator<Item = String> {
+    losses(summary).chain(uneven_times(summary))
+}
+
+/// The counters of losses and gaps that are not zero, by name.
+pub fn loss_counters(summary: &Summary) -> impl Iterator<Item = (&'static str, u64)> {
+    let harmless = [
+        "seen",
+        "not_memory",
+        "filtered",
+        "aggregated",
+        "slowed",
+        "overhead_ns",
+    ];
+    let counters = summary
+        .samples
+        .entries()
+        .map(|(name, _, count)| (name, count));
+    counters.filter(move |(name, count)| *count > 0 && !harmless.contains(name))
+}
+
+fn uneven_times(summary: &Summary) -> Option<String> {
+    let seconds = summary.stints.iter().map(Stint::seconds);
+    let (least, most) = (seconds.reduce(f64::min)?, summary.duration.as_secs_f64());
+    (least < 0.9 * most).then(|| {
+        format!(
+            "The hosts or events were sampled for {least:.2} to {most:.2} s. A rate is the sum of \
+             each host's own; shares and latencies are of all the samples."
+        )
+    })
 }
 
 fn why_empty(summary: &Summary) -> Option<String> {

@@ -108,7 +108,8 @@ fn shorten(cell: &mut Cell) {
 }
 
 fn symptoms(summary: &Summary, source: &Source) -> Table {
-    if !source.reports(Facet::Level) || !summary.holds(Key::DataSrc) {
+    let can_show_any = Symptom::ALL.iter().any(|it| source.reports(it.needs));
+    if !source.reports(Facet::Level) || !can_show_any || !summary.holds(Key::DataSrc) {
         return Table::default();
     }
     let total = summary.total(&source.event);

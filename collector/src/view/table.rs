@@ -70,26 +70,20 @@ pub struct Table {
 }
 
 impl Table {
-    /// Every row of a sorted summary with every key and measure.
-    pub fn complete(summary: &Summary) -> Self {
-        let measures = Measure::all(summary);
+    /// Every key and measure, for machines.
+    pub fn all_columns(summary: &Summary) -> impl Iterator<Item = Column> {
         let keys = summary.by.iter().map(|key| Column::text(key.name()));
-        let columns = keys.chain(measures.iter().map(|it| it.column(summary, None)));
-        let all_keys: Vec<_> = (0..summary.by.len()).collect();
-        let mut rows = Vec::with_capacity(summary.rows.len());
-        for of_event in summary.rows.chunk_by(|a, b| a.event() == b.event()) {
-            let total = summary.total(of_event[0].event());
-            rows.extend(
-                of_event
-                    .iter()
-                    .map(|row| cells(summary, row, &all_keys, &measures, &total)),
-            );
-        }
-        Self {
-            title: String::new(),
-            columns: columns.collect(),
-            rows,
-        }
+        keys.chain((Measure::all(summary).into_iter()).map(|it| it.column(summary, None)))
+    }
+
+    /// Those columns of every row, one at a time, since there can be millions.
+    pub fn all_rows(summary: &Summary) -> impl Iterator<Item = Vec<Cell>> {
+        summary.sources.iter().flat_map(move |source| {
+            let (measures, total) = (Measure::all(summary), summary.total(&source.event));
+            let keys: Vec<_> = (0..summary.by.len()).collect();
+            let rows = summary.rows_of(&source.event);
+            rows.map(move |row| cells(summary, row, &keys, &measures, &total))
+        })
     }
 
     /// A table for people for each event that has rows, in the order of the sources.

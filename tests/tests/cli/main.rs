@@ -3,6 +3,7 @@
 mod contention;
 mod decode;
 mod filters;
+mod formats;
 mod manual;
 mod mistakes;
 mod report;

@@ -15,11 +15,13 @@ use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use self::rows::RowsJson;
-use super::{Counters, Key, Source, Summary};
+use super::{Counters, Key, Portion, Row, Source, Stint, Summary};
 use crate::contention::json::{self as contention, LinesJson, TotalsJson};
 use crate::saved::parse_rfc3339;
 
 pub const FORMAT: u32 = 1;
+pub const MAX_SOURCES: usize = 1024;
+pub const MAX_STINTS: usize = 200_000;
 
 #[derive(Serialize, Deserialize)]
 pub struct SummaryJson<'a> {
@@ -28,12 +30,15 @@ pub struct SummaryJson<'a> {
     start: String,
     end: String,
     duration_ns: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "at_most::<MAX_STINTS, _, _>")]
+    stints: Vec<Cow<'a, Stint>>,
     #[serde(deserialize_with = "at_most::<64, _, _>")]
     by: Vec<Cow<'a, str>>,
     latency: Cow<'a, str>,
     sub_bucket_bits: u32,
     unweighted: bool,
-    #[serde(deserialize_with = "at_most::<1024, _, _>")]
+    #[serde(deserialize_with = "at_most::<MAX_SOURCES, _, _>")]
     sources: Vec<Cow<'a, Source>>,
     samples: Counters,
     down: Option<String>,
@@ -53,6 +58,7 @@ impl<'a> From<&'a Summary> for SummaryJson<'a> {
             start: time(summary.start),
             end: time(summary.end),
             duration_ns: summary.duration.as_nanos() as u64,
+            stints: summary.stints.iter().map(Cow::Borrowed).collect(),
             by: summary.by.iter().map(|key| key.name().into()).collect(),
             latency: summary.latency.name().into(),
             sub_bucket_bits: SUB_BUCKET_BITS,
@@ -105,6 +111,7 @@ impl TryFrom<SummaryJson<'_>> for Summary {
             start: time(&json.start)?,
             end: time(&json.end)?,
             duration: Duration::from_nanos(json.duration_ns),
+            stints: json.stints.into_iter().map(Cow::into_owned).collect(),
             by,
             latency: Part::from_name(&json.latency)
                 .with_context(|| format!("{:?} is not a latency", json.latency))?,
@@ -113,19 +120,40 @@ impl TryFrom<SummaryJson<'_>> for Summary {
             samples: json.samples,
             down: json.down,
         };
-        ensure!(
-            summary.start <= summary.end,
-            "the summary ends before it starts"
-        );
-        let stray = (summary.rows.iter()).find(|row| summary.source(row.event()).is_none());
-        match stray {
-            Some(row) => Err(anyhow!(
-                "the event {} is not among the `sources`",
-                row.key[0]
-            )),
-            None => Ok(summary),
-        }
+        check(&summary).map(|()| summary)
     }
+}
+
+/// What the rest of memlens relies on, and an edited file may break.
+fn check(summary: &Summary) -> Result<()> {
+    ensure!(
+        summary.start <= summary.end,
+        "the summary ends before it starts"
+    );
+    for (index, Source { event, .. }) in summary.sources.iter().enumerate() {
+        ensure!(
+            summary.sources[..index].iter().all(|it| it.event != *event),
+            "the event {event:?} is twice among the `sources`"
+        );
+    }
+    let of_stints = summary.stints.iter().map(|it| it.event.as_str());
+    for event in summary.rows.iter().map(Row::event).chain(of_stints) {
+        ensure!(
+            summary.source(event).is_some(),
+            "the event {event:?} is not among the `sources`"
+        );
+    }
+    for row in &summary.rows {
+        let portions = row.stats.portions.as_slice();
+        let is_sound = |it: &Portion| {
+            (summary.stints.get(it.stint as usize)).is_some_and(|it| it.event == row.event())
+        };
+        ensure!(
+            portions.is_empty() == summary.stints.is_empty() && portions.iter().all(is_sound),
+            "a row's `portions` do not match the `stints`; use the original file"
+        );
+    }
+    Ok(())
 }
 
 /// A list with a limit, since a short element can take a hundred times its length in memory.

@@ -5,9 +5,9 @@ use memlens_common::Part;
 use memlens_common::latency::{BUCKETS, bucket_of, bucket_range};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::at_most;
 use super::key::{KeyJson, ReadKey};
-use crate::summary::{Bucket, Key, Latency, Row, Stats, Summary};
+use super::{MAX_STINTS, at_most};
+use crate::summary::{Amount, Bucket, Key, Latency, Portion, Row, Stats, Summary};
 
 const MAX_ROWS: usize = 2_000_000;
 
@@ -71,6 +71,15 @@ struct RowJson<K> {
     issue_lat: Option<LatencyJson>,
     #[serde(skip_serializing_if = "Option::is_none")]
     translation_lat: Option<LatencyJson>,
+    /// The fields of each [`Portion`], in their order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "at_most::<MAX_STINTS, _, _>")]
+    portions: Vec<(u32, u64, u64, u64, u128)>,
+    /// Only with portions, where a reader cannot just divide by the duration.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    events_per_second: Option<f64>,
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    cycles_per_second: Option<f64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -116,7 +125,17 @@ fn row_json<'a>(summary: &'a Summary, row: &'a Row) -> RowJson<KeyJson<'a>> {
             buckets: (buckets.map(|it| (bucket_range(it.index).0, it.count, it.events))).collect(),
         })
     });
+    let portions = row.stats.portions.as_slice();
+    let rate = |amount| {
+        let flow = (!portions.is_empty()).then(|| summary.flow(&displayed, amount));
+        flow?.per_second()
+    };
     RowJson {
+        portions: (portions.iter())
+            .map(|it| (it.stint, it.samples, it.events, it.sum, it.weighted_sum))
+            .collect(),
+        events_per_second: rate(Amount::Events),
+        cycles_per_second: (row.stats.latency(summary.latency)).and(rate(Amount::Cycles)),
         key: KeyJson(&summary.by, &row.key),
         samples: row.stats.samples,
         events: row.stats.events,
@@ -132,6 +151,14 @@ fn row_json<'a>(summary: &'a Summary, row: &'a Row) -> RowJson<KeyJson<'a>> {
 impl From<RowJson<ReadKey>> for ReadRow {
     fn from(row: RowJson<ReadKey>) -> Self {
         let mut stats = Stats::new(row.samples, row.events, row.squared_periods);
+        let portion = |(stint, samples, events, sum, weighted_sum)| Portion {
+            stint,
+            samples,
+            events,
+            sum,
+            weighted_sum,
+        };
+        stats.portions = row.portions.into_iter().map(portion).collect();
         let parts = [
             row.weight,
             row.ins_lat,
