@@ -1,6 +1,6 @@
 //! `cargo xtask fuzz`: libFuzzer on the targets of `tests/fuzz`, with stable Rust.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
@@ -58,17 +58,13 @@ impl Fuzz {
         for target in targets.iter().filter_map(Target::to_possible_value) {
             let name = target.get_name();
             let corpus = shell.create_dir(root.join("corpus").join(name))?;
-            // Standard error is closed to keep memlens's notices out of the log.
             cmd!(
                 shell,
-                "{engine} -max_total_time={seconds} -timeout=10 -rss_limit_mb=1024 -max_len=8192 -close_fd_mask=2 -artifact_prefix={root}/{name}- {arguments...} {corpus}"
+                "{engine} -max_total_time={seconds} -timeout=10 -rss_limit_mb=1024 -max_len=8192 -artifact_prefix={root}/{name}- {arguments...} {corpus}"
             )
             .env("MEMLENS_FUZZ_TARGET", name)
             .env("MEMLENS_FUZZ_CORPUS", &corpus)
-            .run()
-            .with_context(|| {
-                format!("to see why, run `cargo xtask fuzz {name} -- -close_fd_mask=0` with that input in {}", corpus.display())
-            })?;
+            .run()?;
         }
         Ok(())
     }

@@ -42,14 +42,13 @@ impl GroupingOptions {
         }
     }
 
-    /// An empty aggregator for these options.
-    pub fn aggregator(&self, view: View, sources: &[Source]) -> Aggregator {
-        Aggregator::new(
-            &self.keys(view, sources),
-            self.latency(sources),
-            self.max_rows,
-        )
-        .with_contention(self.contention)
+    pub fn aggregator(&self, keys: &[Key], latency: Part) -> Aggregator {
+        let aggregator = Aggregator::new(keys, latency, self.max_rows);
+        let aggregator = aggregator.with_contention(self.contention);
+        match self.by.is_empty() {
+            true => aggregator.for_overview(),
+            false => aggregator,
+        }
     }
 
     /// The user's choice, or the first part that any of `sources` measures.

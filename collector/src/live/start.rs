@@ -21,7 +21,7 @@ use crate::filter::Gate;
 use crate::hardware::{Host, Plan, PlannedEvent, Wishes};
 use crate::spe;
 use crate::spe::live::{Sampler, Setup};
-use crate::summary::{Aggregator, Key, Names, Source, SourceKind};
+use crate::summary::{Key, Names, Source, SourceKind};
 use crate::view::View;
 
 #[derive(Clone, Copy)]
@@ -100,8 +100,7 @@ impl Collector {
 
         let latency = (options.grouping.latency.or(plan.latency))
             .unwrap_or_else(|| options.grouping.latency(&plan.sources));
-        let aggregator = Aggregator::new(&keys, latency, options.grouping.max_rows)
-            .with_contention(options.grouping.contention);
+        let aggregator = options.grouping.aggregator(&keys, latency);
         let host_name = crate::service::host_name();
         let is_spe = |event: &mut PlannedEvent| event.source.kind == SourceKind::ArmSpe;
         let mut spe_events: Vec<_> = plan.events.extract_if(.., is_spe).collect();

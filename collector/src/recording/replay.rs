@@ -20,7 +20,7 @@ use super::traces::Stretch;
 use crate::cgroup::Cgroup;
 use crate::filter::Gate;
 use crate::input::{Query, Visit};
-use crate::summary::{Aggregator, Key};
+use crate::summary::Key;
 use crate::view::Cell::Count;
 
 /// Old mappings are forgotten when there are very many, so samples are named well before.
@@ -79,11 +79,13 @@ impl<'a> Replay<'a> {
             setup::check_scope(query, recorded)?;
         }
         let keys = setup::keys(query, &catalog.sources, recorded);
-        let (grouping, latency) = (&query.grouping, query.grouping.latency(&catalog.sources));
-        let (max_rows, contention) = (grouping.max_rows, grouping.contention);
+        let (grouping, latency) = (
+            query.grouping.clone(),
+            query.grouping.latency(&catalog.sources),
+        );
+        let contention = grouping.contention;
         let held_keys = Key::complete(&keys);
-        let aggregator =
-            move || Aggregator::new(&keys, latency, max_rows).with_contention(contention);
+        let aggregator = move || grouping.aggregator(&keys, latency);
         let gate = Gate::new(&query.filter, &query.selection);
         let fields = aggregator().fields() | gate.fields();
         timeline.follows_tasks = fields.intersects(tasks::FIELDS) || !query.tasks.pid.is_empty();

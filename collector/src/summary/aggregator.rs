@@ -105,6 +105,21 @@ impl Aggregator {
         self
     }
 
+    /// For keys that are collected together but shown a few at a time. When the table fills, its
+    /// light rows first lose their pid and then their code, and still count under their other keys.
+    pub fn for_overview(mut self) -> Self {
+        let columns = |wanted: fn(Key) -> bool| {
+            let all = 0..self.by.len();
+            all.filter(|&column| wanted(self.by[column])).collect()
+        };
+        let expendable = vec![
+            columns(|key| key == Key::Pid),
+            columns(|key| key.fields().contains(Field::Ip)),
+        ];
+        self.rows.give_up_first(expendable);
+        self
+    }
+
     /// The fields that tell keys apart. The others are dropped.
     pub fn fields(&self) -> FieldSet {
         self.fields
@@ -249,7 +264,7 @@ impl Aggregator {
             if !stalls[event] {
                 row.stats.forget(Part::Retire, self.latency);
             }
-            if row.is_other() {
+            if row.key.contains(&Value::Other) {
                 samples.overflowed += row.stats.samples;
             } else {
                 samples.aggregated += row.stats.samples;

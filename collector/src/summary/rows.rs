@@ -71,6 +71,8 @@ pub struct Rows {
     limit: usize,
     text_bytes: usize,
     part: Part,
+    /// Sets of columns that an evicted row gives up one after another, before it gives up all.
+    expendable: Vec<Vec<usize>>,
 }
 
 impl Rows {
@@ -91,27 +93,34 @@ impl Rows {
             limit,
             text_bytes: 0,
             part,
+            expendable: Vec::new(),
         }
     }
 
+    /// Has an evicted row keep the rest of its key when it can do without one of these sets of
+    /// columns, so that totals by the other columns stay exact.
+    pub fn give_up_first(&mut self, expendable: Vec<Vec<usize>>) {
+        self.expendable = expendable;
+    }
+
     pub fn add(&mut self, key: &[Value], stats: &Stats) {
-        self.put(key, Cow::Borrowed(stats));
+        self.put(key, Cow::Borrowed(stats), true);
     }
 
     /// Spares a new row the copy.
     pub fn add_owned(&mut self, key: &[Value], stats: Stats) {
-        self.put(key, Cow::Owned(stats));
+        self.put(key, Cow::Owned(stats), true);
     }
 
-    #[inline]
-    fn put(&mut self, key: &[Value], stats: Cow<'_, Stats>) {
+    fn put(&mut self, key: &[Value], stats: Cow<'_, Stats>, may_evict: bool) {
         let hash = self.hasher.hash_one(key);
         let same = |&index: &u32| self.keys[index as usize * self.width..][..self.width] == *key;
         if let Some(&index) = self.lookup.find(hash, same) {
             return self.entries[index as usize].stats.merge(&stats);
         }
-        if self.is_full() && !is_other(key) {
+        if may_evict && self.is_full() && !is_other(key) {
             self.evict();
+            return self.put(key, stats, false);
         }
         assert!(self.entries.is_empty() || key.len() == self.width);
         self.width = key.len();
@@ -143,6 +152,7 @@ impl Rows {
     /// Empties the table, in the order that keys first came.
     pub fn take(&mut self) -> Vec<Row> {
         let taken = std::mem::replace(self, Self::bounded(self.part, self.limit));
+        self.expendable = taken.expendable;
         let mut values = taken.keys.into_iter();
         let row = |Entry { stats, .. }| Row {
             key: values.by_ref().take(taken.width).collect(),
@@ -179,15 +189,26 @@ impl Rows {
             self.floors.push((event.clone(), scores[quota].0));
         }
 
+        let mut folded = Self::unbounded(part);
         let mut others = vec![Stats::default(); events.len()];
-        for (entry, place) in self.entries.iter().zip(&evicted_from) {
-            if let Some(place) = place {
-                others[*place as usize].merge(&entry.stats);
+        let rows = self.keys.chunks_exact_mut(width).zip(&self.entries);
+        for ((key, entry), place) in rows.zip(&evicted_from) {
+            let Some(place) = place else { continue };
+            let is_held = |columns: &&Vec<usize>| columns.iter().any(|&it| key[it] != Value::Other);
+            match self.expendable.iter().find(is_held) {
+                Some(columns) => {
+                    columns.iter().for_each(|&it| key[it] = Value::Other);
+                    folded.add(key, &entry.stats);
+                }
+                None => others[*place as usize].merge(&entry.stats),
             }
         }
         self.retain(|index| evicted_from[index].is_none());
-        for ((event, _), other) in events.iter().zip(others) {
-            self.add_owned(&Row::other_key(event, width), other);
+        for ((event, _), other) in events.iter().zip(others).filter(|it| it.1.samples > 0) {
+            folded.add_owned(&Row::other_key(event, width), other);
+        }
+        for Row { key, stats } in folded.take() {
+            self.put(&key, Cow::Owned(stats), false);
         }
     }
 

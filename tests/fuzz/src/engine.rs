@@ -23,6 +23,6 @@ libfuzzer_sys::fuzz_target!(
         }
     },
     |input: &[u8]| {
-        (TARGET.check)(input);
+        memlens::holding_notices(|| (TARGET.check)(input));
     }
 );

@@ -1,6 +1,6 @@
 //! Keys whose number has no bound.
 
-use memlens_tests::perfdata::{Recording, Sample};
+use memlens_tests::perfdata::{Event, Machine, Recording, Sample};
 use memlens_tests::summary::{assert_accounted, rows, totals};
 use memlens_tests::{Run, memlens};
 
@@ -47,4 +47,36 @@ fn a_heavy_line_that_appears_late_among_cold_ones_is_found_and_totals_stay_exact
         cycles.values().sum::<u64>(),
         499 * 2990 + 10 * (COLD + 1000)
     );
+}
+
+#[test]
+fn the_overview_stays_exact_by_cgroup_and_code_when_processes_fill_the_table() {
+    const PROCESSES: u32 = 2000;
+    let mut recording = Recording::new(Machine::skylake(), [Event::new("page-faults", 1, 2)]);
+    recording.cgroup(0, 7, "/builds").comm(0, 1, 1, "cc");
+    recording.mmap(0, 1, 0x40_0000, 0x1000, "/none/cc");
+    for pid in 100..100 + PROCESSES {
+        let time = u64::from(pid);
+        recording.fork(time, 1, pid, pid);
+        for ip in [0x40_0010, 0x40_0020] {
+            recording.sample(&Sample {
+                time: time + 1,
+                pid,
+                tid: pid,
+                ip,
+                cgroup: 7,
+                ..Sample::default()
+            });
+        }
+    }
+    let report = memlens()
+        .args(["report", "-", "--max-rows=100"])
+        .run_with_input(&recording.pipe());
+    let text = &report.success().stdout;
+    let samples_of = |name: &str| {
+        let line = text.lines().find(|line| line.contains(name));
+        line.and_then(|line| line.split_whitespace().next())
+    };
+    assert_eq!(samples_of("/builds"), Some("4,000"), "{text}");
+    assert_eq!(samples_of("cc+0x10"), Some("2,000"), "{text}");
 }
