@@ -1,15 +1,13 @@
 //! The binaries that are open for names: finding the right file, and closing idle ones.
 
 use std::fs::File;
-use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use hashbrown::{HashMap, HashSet};
 use procfs::process::{MMapPath, Process};
-use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::binary::{Binary, Contents};
 use super::elf::{build_id_path, is_recorded_id};
@@ -17,13 +15,22 @@ use super::event::VDSO;
 use super::file::{MappedFile, changed_after};
 use super::machine::Machine;
 use super::open::{Handle, Held};
+use super::section::in_memory;
 use crate::recording::sideband::FileId;
 use crate::sys::bpf::release_free_memory;
 
-const MAX_BYTES: u64 = 48 << 20;
+/// What the tables may take, not counting those in use, and in all. Closing one that is in use
+/// means reading it again at once.
+const RESTING_BYTES: usize = 48 << 20;
+const MAX_BYTES: usize = 192 << 20;
+const IN_USE: Duration = Duration::from_secs(2);
 
 /// An open file keeps its file system from being unmounted.
 const MAX_IDLE: Duration = Duration::from_secs(60);
+
+/// How long files may hold up a live collection between two drains. Any user can run any number of
+/// large programs.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 struct Entry {
     /// Nothing if the file could not be found, or is not the one that was mapped.
@@ -33,9 +40,18 @@ struct Entry {
     _file: Arc<MappedFile>,
 }
 
+impl Entry {
+    fn bytes(&self) -> usize {
+        self.binary.as_ref().map_or(0, Binary::bytes)
+    }
+}
+
 #[derive(Default)]
 pub struct Binaries {
     by_serial: HashMap<u64, Entry>,
+    /// The time spent reading since [`Self::close_idle`], and the files that it left no time for.
+    spent: Duration,
+    put_off: HashSet<u64>,
 }
 
 impl Binaries {
@@ -47,65 +63,73 @@ impl Binaries {
         machine: &Machine,
         read: impl FnOnce(&mut Binary) -> Option<T>,
     ) -> Option<T> {
-        let used = Instant::now();
-        let mut grew = false;
-        let entry = self.by_serial.entry(file.serial).or_insert_with(|| {
-            grew = true;
-            let binary = open(file, pid, machine);
-            Entry {
-                binary,
-                used,
-                _file: file.clone(),
-            }
+        if !file.has_code() {
+            return None;
+        }
+        if machine.live && self.spent > PATIENCE {
+            self.put_off.insert(file.serial);
+            return None;
+        }
+        let began = Instant::now();
+        let before = self.by_serial.get(&file.serial).map(Entry::bytes);
+        let entry = self.by_serial.entry(file.serial).or_insert_with(|| Entry {
+            binary: open(file, pid, machine),
+            used: began,
+            _file: file.clone(),
         });
-        entry.used = used;
-        entry.binary.take_if(|binary| !binary.is_intact());
-        let found = entry.binary.as_mut().and_then(|binary| {
-            let before = binary.bytes();
-            let found = read(binary);
-            grew |= binary.bytes() > before;
-            found
-        });
-        if grew {
+        let found = entry.binary.as_mut().and_then(read);
+        // Checked afterwards, since a write may come in mid-read.
+        let spoiled = entry.binary.take_if(|binary| !binary.is_intact());
+        entry.used = Instant::now();
+        self.spent += entry.used - began;
+        if Some(entry.bytes()) > before {
             self.shrink();
         }
-        found
+        found.filter(|_| spoiled.is_none())
     }
 
     /// Closes the least recently used, but never the last one.
     fn shrink(&mut self) {
         let limit = (Held::limit() / 4).clamp(1, 512);
-        let bytes = |entry: &Entry| entry.binary.as_ref().map_or(0, Binary::bytes);
-        while self.by_serial.len() > limit
-            || self.by_serial.len() > 1
-                && self.by_serial.values().map(bytes).sum::<u64>() > MAX_BYTES
-        {
+        while self.by_serial.len() > 1 {
+            let bytes: usize = self.by_serial.values().map(Entry::bytes).sum();
+            if bytes <= RESTING_BYTES && self.by_serial.len() <= limit {
+                break;
+            }
             let oldest = self.by_serial.iter().min_by_key(|(_, entry)| entry.used);
-            let serial = *oldest.expect("there are several").0;
+            let (&serial, oldest) = oldest.expect("there are several");
+            if oldest.used.elapsed() < IN_USE && bytes <= MAX_BYTES && self.by_serial.len() <= limit
+            {
+                break;
+            }
             self.by_serial.remove(&serial);
         }
     }
 
-    /// Returns the files that were not found, which get another chance through another process.
+    /// Returns the files that gave no names, which get another chance, perhaps through another
+    /// process.
     pub fn close_idle(&mut self) -> HashSet<u64> {
+        static EXPLAINED: Once = Once::new();
+        if !self.put_off.is_empty() {
+            EXPLAINED.call_once(|| {
+                crate::notice("reading symbols took too long, so some code shows as file+offset");
+            });
+        }
+        self.spent = Duration::ZERO;
         let missing = self.by_serial.extract_if(|_, it| it.binary.is_none());
-        let missing = missing.map(|(serial, _)| serial).collect();
-        if self
-            .by_serial
-            .extract_if(|_, it| it.used.elapsed() > MAX_IDLE)
-            .count()
-            > 0
-        {
+        let missing = missing.map(|(serial, _)| serial);
+        let unnamed = missing.chain(self.put_off.drain()).collect();
+        let open = self.by_serial.len();
+        self.by_serial.retain(|_, it| it.used.elapsed() < MAX_IDLE);
+        self.shrink();
+        if self.by_serial.len() < open {
             release_free_memory();
         }
-        missing
+        unnamed
     }
 }
 
 fn open(file: &MappedFile, pid: u32, machine: &Machine) -> Option<Binary> {
-    if !file.has_code() {
-        return None;
-    }
     let is_vdso = file.path == Path::new(VDSO);
     let (contents, root) = if machine.live {
         let opened = if is_vdso { own_vdso() } else { file.open(pid) };
@@ -162,7 +186,5 @@ fn own_vdso() -> Option<File> {
     let (start, end) = maps.find(|map| map.pathname == MMapPath::Vdso)?.address;
     let mut image = vec![0; (end - start) as usize];
     process.mem().ok()?.read_exact_at(&mut image, start).ok()?;
-    let mut copy = File::from(memfd_create("vdso", MemfdFlags::CLOEXEC).ok()?);
-    copy.write_all(&image).ok()?;
-    Some(copy)
+    in_memory(&*image)
 }

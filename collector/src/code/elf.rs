@@ -1,24 +1,22 @@
-//! What an ELF file's headers say: its identity, its layout, and what reading it would cost.
+//! What an ELF file's headers say: its identity, its layout, and where its tables lie.
 
 use std::ffi::{CStr, OsStr};
-use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use flate2::bufread::ZlibDecoder;
-use object::Endianness;
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{
     CompressionHeader, FileHeader, NoteIterator, ProgramHeader, SectionHeader,
 };
+use object::{Endianness, ReadRef, SectionIndex};
 
-const MAX_HEADERS: usize = 1 << 16;
+/// Linked programs have a few dozen.
+const MAX_HEADERS: usize = 4096;
+/// Of notes and links, which are read whole.
+const MAX_SMALL_BYTES: u64 = 4096;
 const MAX_NOTES: usize = 64;
 const MAX_BUILD_ID_BYTES: usize = 64;
-const MAX_SYMBOLS: u64 = 4 << 20;
-/// Compressed debug information is unpacked into memory, all at once.
-const MAX_UNPACKED_BYTES: u64 = 48 << 20;
 
 #[derive(Debug)]
 struct Segment {
@@ -28,129 +26,149 @@ struct Segment {
     memory_size: u64,
 }
 
+impl Segment {
+    fn address_of(&self, offset: u64, size: u64) -> Option<u64> {
+        let distance = offset.checked_sub(self.offset).filter(|&it| it < size)?;
+        self.address.checked_add(distance)
+    }
+}
+
+/// Where a section lies in the file.
+#[derive(Clone, Debug)]
+pub struct Extent {
+    pub range: Range<u64>,
+    /// The method by which it is compressed, and the size that it claims to unpack to.
+    pub packing: Option<(u32, u64)>,
+}
+
+#[derive(Debug)]
+pub struct SymbolTable {
+    pub entries: Extent,
+    pub names: Extent,
+}
+
 #[derive(Debug, Default)]
 pub struct Elf {
+    pub is_64_bit: bool,
+    pub endian: Endianness,
     pub build_id: Option<Vec<u8>>,
     segments: Vec<Segment>,
+    /// In order of address.
     code_sections: Vec<Range<u64>>,
-    pub symbols: u64,
-    pub has_symtab: bool,
-    /// The size of its debug information, if it has line numbers.
-    pub dwarf_bytes: Option<u64>,
-    /// Compressed sections: where each lies in the file, and the size that it claims to unpack to.
-    packed: Vec<(Range<usize>, u64)>,
+    pub symtab: Option<SymbolTable>,
+    pub dynsym: Option<SymbolTable>,
+    pub debug_line: Option<Extent>,
+    pub debug_line_str: Option<Extent>,
     /// The name of its separate debug file.
     pub debug_link: Option<PathBuf>,
-    /// Whether it names other files, which blazesym would open wherever and whatever they are.
-    pub has_links: bool,
 }
 
 impl Elf {
-    pub fn parse(data: &[u8]) -> Option<Self> {
+    pub fn parse<'a>(data: impl ReadRef<'a>) -> Option<Self> {
         Self::parse_as::<FileHeader64<Endianness>>(data)
             .or_else(|| Self::parse_as::<FileHeader32<Endianness>>(data))
     }
 
-    fn parse_as<H: FileHeader<Endian = Endianness>>(data: &[u8]) -> Option<Self> {
+    fn parse_as<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>) -> Option<Self> {
         let header = H::parse(data).ok()?;
         let endian = header.endian().ok()?;
-        let segments = header.program_headers(endian, data).ok()?;
-        if segments.len().max(header.shnum(endian, data).ok()?) > MAX_HEADERS {
+        let counts = [header.phnum(endian, data), header.shnum(endian, data)];
+        if counts.iter().flatten().any(|&count| count > MAX_HEADERS) {
             return None;
         }
-        let mut parsed = Self::default();
-        for segment in segments {
+        let mut parsed = Self {
+            is_64_bit: header.is_type_64(),
+            endian,
+            ..Self::default()
+        };
+        for segment in header.program_headers(endian, data).ok()? {
+            let file_size = segment.p_filesz(endian).into();
             if segment.p_type(endian) == elf::PT_LOAD {
                 parsed.segments.push(Segment {
                     offset: segment.p_offset(endian).into(),
                     address: segment.p_vaddr(endian).into(),
-                    file_size: segment.p_filesz(endian).into(),
+                    file_size,
                     memory_size: segment.p_memsz(endian).into(),
                 });
+            } else if parsed.build_id.is_none() && file_size <= MAX_SMALL_BYTES {
+                // The kernel looks here, and a program may have no section headers.
+                let notes = segment.notes(endian, data).ok().flatten();
+                parsed.build_id = notes.and_then(|notes| build_id(notes, endian));
             }
         }
+        parsed.read_sections(header, data);
+        parsed.code_sections.sort_by_key(|it| it.start);
+        Some(parsed)
+    }
+
+    fn read_sections<'a, H: FileHeader<Endian = Endianness>>(
+        &mut self,
+        header: &H,
+        data: impl ReadRef<'a>,
+    ) -> Option<()> {
+        let endian = self.endian;
         let sections = header.sections(endian, data).ok()?;
-        let (mut dwarf_bytes, mut has_lines) = (0u64, false);
+        let extent = |section: &H::SectionHeader| {
+            let (start, length, packing) = match section.compression(endian, data).ok()? {
+                Some((it, start, length)) => (
+                    start,
+                    length,
+                    Some((it.ch_type(endian), it.ch_size(endian).into())),
+                ),
+                None => section.file_range(endian).map(|it| (it.0, it.1, None))?,
+            };
+            let range = start..start.checked_add(length)?;
+            Some(Extent { range, packing })
+        };
+        let table = |section: &H::SectionHeader| {
+            let names = sections.section(SectionIndex(section.sh_link(endian) as usize));
+            let (entries, names) = (extent(section)?, extent(names.ok()?)?);
+            Some(SymbolTable { entries, names })
+        };
         for section in sections.iter() {
-            let (address, size): (u64, u64) = (
-                section.sh_addr(endian).into(),
-                section.sh_size(endian).into(),
-            );
+            let size: u64 = section.sh_size(endian).into();
             if section.sh_flags(endian).into() & u64::from(elf::SHF_EXECINSTR) != 0 {
-                parsed
-                    .code_sections
-                    .push(address..address.saturating_add(size));
+                let start: u64 = section.sh_addr(endian).into();
+                self.code_sections.push(start..start.saturating_add(size));
             }
-            if section.sh_type(endian) == elf::SHT_NOBITS {
-                continue;
-            }
-            if let (None, Ok(Some(notes))) = (&parsed.build_id, section.notes(endian, data)) {
-                parsed.build_id = build_id(notes, endian);
-            }
-            if let Some((packing, offset, length)) = section.compression(endian, data).ok()? {
-                let range = offset as usize..offset.checked_add(length)? as usize;
-                parsed.packed.push((range, packing.ch_size(endian).into()));
-            }
-            match sections.section_name(endian, section).ok()? {
-                name @ (b".symtab" | b".dynsym") => {
-                    parsed.has_symtab |= name == b".symtab";
-                    parsed.symbols = parsed
-                        .symbols
-                        .saturating_add(size / size_of::<H::Sym>() as u64);
-                }
+            match sections.section_name(endian, section).unwrap_or_default() {
+                b".symtab" => self.symtab = table(section),
+                b".dynsym" => self.dynsym = table(section),
+                b".debug_line" => self.debug_line = extent(section),
+                b".debug_line_str" => self.debug_line_str = extent(section),
+                _ if size > MAX_SMALL_BYTES => {}
                 b".gnu_debuglink" => {
-                    parsed.has_links = true;
-                    parsed.debug_link = section.data(endian, data).ok().and_then(file_name);
+                    self.debug_link = section.data(endian, data).ok().and_then(file_name);
                 }
-                b".gnu_debugaltlink" | b".debug_sup" => parsed.has_links = true,
-                name if name.starts_with(b".debug_") => {
-                    has_lines |= name == b".debug_line";
-                    dwarf_bytes = dwarf_bytes.saturating_add(size);
+                // Some tools leave a debug file's segments pointing at nothing.
+                _ if self.build_id.is_none() => {
+                    let notes = section.notes(endian, data).ok().flatten();
+                    self.build_id = notes.and_then(|notes| build_id(notes, endian));
                 }
                 _ => {}
             }
         }
-        let affordable = parsed.unpacked_bytes() <= MAX_UNPACKED_BYTES;
-        parsed.dwarf_bytes = (has_lines && affordable).then_some(dwarf_bytes);
-        (parsed.symbols <= MAX_SYMBOLS).then_some(parsed)
+        Some(())
     }
 
-    pub fn unpacked_bytes(&self) -> u64 {
-        (self.packed.iter()).fold(0, |sum, (_, size)| sum.saturating_add(*size))
+    /// The address that symbols use for the instruction at a file offset.
+    pub fn code_address(&self, offset: u64) -> Option<u64> {
+        (self.segments.iter()).find_map(|it| it.address_of(offset, it.file_size))
     }
 
-    /// Whether each compressed section unpacks to the size that it claims.
-    pub fn unpacks_as_claimed(&self, data: &[u8]) -> bool {
-        self.packed.iter().all(|(range, size)| {
-            let packed = data.get(range.clone()).unwrap_or_default();
-            let mut unpacked = ZlibDecoder::new(packed).take(size + 1);
-            io::copy(&mut unpacked, &mut io::sink()).is_ok_and(|found| found == *size)
-        })
+    /// Zero-filled data counts as following its segment in the file, where another may lie too.
+    pub fn data_addresses(&self, offset: u64) -> impl Iterator<Item = u64> {
+        (self.segments.iter()).filter_map(move |it| it.address_of(offset, it.memory_size))
     }
 
-    /// The address that symbols use for a file offset. Zero-filled data counts as following its
-    /// segment in the file.
-    pub fn address_of(&self, offset: u64) -> Option<u64> {
-        let within = |segment: &Segment, size: u64| {
-            let distance = offset.checked_sub(segment.offset).filter(|&it| it < size)?;
-            segment.address.checked_add(distance)
-        };
-        let mut segments = self.segments.iter();
-        (segments.clone().find_map(|it| within(it, it.file_size))).or_else(|| {
-            segments
-                .next_back()
-                .and_then(|it| within(it, it.memory_size))
-        })
-    }
-
-    pub fn in_one_code_section(&self, first: u64, second: u64) -> bool {
-        let holds_both = |it: &Range<u64>| it.contains(&first) && it.contains(&second);
-        self.code_sections.iter().any(holds_both)
+    pub fn code_section(&self, address: u64) -> Option<&Range<u64>> {
+        let started = self.code_sections.partition_point(|it| it.start <= address);
+        Some(&self.code_sections[started.checked_sub(1)?]).filter(|it| it.contains(&address))
     }
 }
 
 fn file_name(section: &[u8]) -> Option<PathBuf> {
-    let name = CStr::from_bytes_until_nul(&section[..section.len().min(256)]).ok()?;
+    let name = CStr::from_bytes_until_nul(section).ok()?;
     let name = name.to_bytes();
     (!name.contains(&b'/')).then(|| OsStr::from_bytes(name).into())
 }

@@ -10,8 +10,8 @@ use std::time::{Duration, SystemTime};
 use procfs::process::Process;
 use procfs::{Current, Uptime};
 
-use super::binary::MAX_NAME_BYTES;
 use super::open::{Handle, Held};
+use super::symbols::MAX_NAME_BYTES;
 
 /// Of a longer map only the end is read, which has the newest code.
 const MAX_MAP_BYTES: u64 = 64 << 20;

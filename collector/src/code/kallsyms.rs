@@ -1,6 +1,4 @@
 //! The kernel's symbol table, kept compactly.
-//!
-//! blazesym's reader takes more than twice the memory, and drops the names of modules.
 
 use std::io::BufRead;
 

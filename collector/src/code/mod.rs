@@ -12,12 +12,15 @@ mod jit;
 mod kallsyms;
 mod kernel;
 mod keys;
+mod lines;
 mod live;
 mod machine;
 mod naming;
 mod open;
 mod processes;
+mod section;
 mod space;
+mod symbols;
 #[cfg(test)]
 mod tests;
 mod watcher;

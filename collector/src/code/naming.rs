@@ -188,16 +188,14 @@ impl Naming {
             Some((pid, file, offset)) => {
                 let (symbol, found_id) = (self.binaries)
                     .with(file, pid, machine, |binary| {
-                        Some((binary.symbol(offset), binary.build_id().map(<[u8]>::to_vec)))
+                        Some((
+                            binary.function(offset),
+                            binary.build_id().map(<[u8]>::to_vec),
+                        ))
                     })
                     .unwrap_or_default();
                 let build_id = found_id.as_deref().or(recorded_build_id(file, machine));
-                CodeName::new(
-                    symbol.map(|it| it.name),
-                    file.name.clone(),
-                    offset,
-                    build_id,
-                )
+                CodeName::new(symbol, file.name.clone(), offset, build_id)
             }
             None => {
                 let name = self.kernel.name(spot.1, machine);
@@ -243,10 +241,7 @@ impl Naming {
             Place::Kernel(address) => self.kernel.variable(*address, machine)?,
             _ => {
                 let (pid, file, offset) = place.in_file()?;
-                let symbol = self
-                    .binaries
-                    .with(file, pid, machine, |binary| binary.symbol(offset))?;
-                (symbol.name, symbol.offset)
+                (self.binaries).with(file, pid, machine, |binary| binary.variable(offset))?
             }
         };
         Some(format!("{name}+{offset:#x}").into())

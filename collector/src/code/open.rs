@@ -4,9 +4,9 @@
 //! regular file is then opened for reading, through that descriptor.
 
 use std::fs::{File, Metadata};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
@@ -67,14 +67,10 @@ impl Handle {
         self.metadata()?;
         // The owner could hold up a blocking open with a lease.
         let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-        let descriptor = rustix::fs::open(path_of(&self.0), flags, Mode::empty()).ok()?;
+        let path = format!("/proc/self/fd/{}", self.0.as_raw_fd());
+        let descriptor = rustix::fs::open(path, flags, Mode::empty()).ok()?;
         Some(descriptor.into())
     }
-}
-
-/// A path that leads to an open file, whatever has become of its name.
-pub fn path_of(file: &impl AsFd) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }
 
 /// Changes when a file is written to.

@@ -5,5 +5,4 @@
 pub mod bpf;
 pub mod perf;
 pub mod shared;
-pub mod truncation;
 pub mod user;

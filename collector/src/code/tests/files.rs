@@ -12,7 +12,8 @@ use rustix::fs::{CWD, FileType, Mode, mknodat};
 
 use super::*;
 use crate::code::binary::Contents;
-use crate::code::elf::{Elf, hex};
+use crate::code::elf::hex;
+use crate::code::symbols::demangled;
 use crate::code::watcher::parse_mapping;
 use crate::recording::sideband::FileId;
 
@@ -157,27 +158,45 @@ fn what_is_not_a_program_is_not_waited_for() {
 }
 
 #[test]
-fn damaged_headers_do_not_panic() {
+fn the_vdso_is_named_from_our_own() {
     let maps = fs::read("/proc/self/maps").unwrap();
-    let mut mappings = maps
-        .split(|&byte| byte == b'\n')
-        .filter_map(|it| parse_mapping(PID, it));
-    let library = mappings
-        .rfind(|it| it.executable && it.path.is_absolute())
-        .unwrap();
-    let mut bytes = fs::read(library.path).unwrap();
-    assert!(Elf::parse(&bytes).is_some_and(|elf| elf.symbols > 0));
-    let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..3000 {
-        // The program headers are at the start, and the section headers at the end.
-        let at = (bytes.len() - 2000 + random.usize(..3000)) % bytes.len();
-        let original = std::mem::replace(&mut bytes[at], [0, 0x7f, 0xff][random.usize(..3)]);
-        if let Some(elf) = Elf::parse(&bytes) {
-            elf.address_of(random.u64(..1 << 16));
-            elf.unpacks_as_claimed(&bytes);
-        }
-        bytes[at] = original;
+    let lines = maps.split(|&byte| byte == b'\n');
+    let mut mappings = lines.filter_map(|it| parse_mapping(PID, it));
+    let vdso = mappings.find(|it| it.path == Path::new("[vdso]")).unwrap();
+    let (live, addresses) = (true, vdso.start..vdso.start + vdso.length);
+    let mut code = Code::recorded(Machine { live, ..here() });
+    code.map(1, vdso);
+    let names: Vec<_> = addresses
+        .map(|it| code.show(Key::Symbol, PID, it, 5, 5))
+        .collect();
+    assert_eq!(names[0], "[vdso]+0x0");
+    // vdso(7) lists these for each architecture.
+    let known = ["__vdso_clock_gettime", "__kernel_clock_gettime"];
+    assert!(names.iter().any(|name| known.contains(&name.as_str())));
+}
+
+#[test]
+fn names_are_demangled_within_a_bound() {
+    for (symbol, expected) in [
+        // On their own these are C++ for `float` and `int*`.
+        ("f", "f"),
+        ("Pi", "Pi"),
+        ("_ZN6shapes5touchEPc@@V1", "shapes::touch(char*)"),
+        ("_RNvCs1234_7mycrate3foo", "mycrate::foo"),
+        ("_Znonsense", "_Znonsense"),
+    ] {
+        assert_eq!(demangled(symbol), expected);
     }
+    // Each parameter is a pair of the one before.
+    let mut doubling = "_Z1f1pIiiE".to_owned();
+    for digit in ('0'..='9').chain('A'..='Z') {
+        doubling += &format!("S_IS{digit}_S{digit}_E");
+    }
+    let name = demangled(&doubling);
+    assert!(
+        name.starts_with("f(p<int, int>, p<p<") && name.len() == 2048,
+        "{name}"
+    );
 }
 
 #[test]

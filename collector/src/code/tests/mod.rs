@@ -1,5 +1,6 @@
 //! Attribution of made-up records, and of this test program's own code.
 
+mod compiled;
 mod files;
 mod history;
 mod tables;
