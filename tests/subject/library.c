@@ -5,3 +5,5 @@
 TOUCH(NAME)
 
 void (*entry)(volatile char *) = NAME;
+
+char library_table[BYTES] __attribute__((aligned(PAGE)));

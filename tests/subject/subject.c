@@ -5,6 +5,7 @@
 #include <alloca.h>
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -94,12 +95,53 @@ static void in_generated_code(void)
 	((void (*)(volatile char *))code)(fresh());
 }
 
-// The kernel writes no record of this move.
-static void in_moved_memory(void)
+// The kernel writes no record of this.
+static char *move(char *memory, char *to)
 {
-	char *memory = mremap(fresh(), BYTES, BYTES, MREMAP_MAYMOVE | MREMAP_FIXED, 1UL << 36);
-	require(memory != MAP_FAILED, "mremap");
-	touch_moved(memory);
+	require(munmap(to, BYTES) == 0, "munmap");
+	require(mremap(memory, BYTES, BYTES, MREMAP_MAYMOVE | MREMAP_FIXED, to) == to, "mremap");
+	return to;
+}
+
+static void in_moved_memory(const char *path)
+{
+	int file = open(path, O_RDONLY);
+	touch_moved(move(fresh(), map(0, MAP_PRIVATE, file)));
+	touch_file(move(map(0, MAP_PRIVATE, file), fresh()));
+}
+
+// Anonymous memory takes the place of a library's zero-filled global.
+static void after_library(const char *path)
+{
+	void *library = dlopen(path, RTLD_NOW);
+	require(library != NULL, path);
+	char *table = dlsym(library, "library_table");
+	touch_zeroed(table);
+	dlclose(library);
+	int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
+	require(mmap(table, BYTES, PROT_READ | PROT_WRITE, flags, -1, 0) == table, "mmap");
+	touch_anonymous(table);
+}
+
+static void pause_for_test(void)
+{
+	char answer[4];
+	require(write(1, "{}\n", 3) == 3 && read(0, answer, sizeof answer) >= 0, "wait");
+}
+
+static void *outlive(void *main_thread)
+{
+	pthread_join((pthread_t)main_thread, NULL);
+	pause_for_test();
+	touch_filled(filled_table);
+	exit(0);
+}
+
+static void end_main_thread(void)
+{
+	pthread_t other;
+	require(pthread_create(&other, NULL, outlive, (void *)pthread_self()) == 0, "a thread");
+	pthread_exit(NULL);
 }
 
 // Returns in each of the children, one after the other.
@@ -134,7 +176,11 @@ int main(int count, char **word)
 		else if (ACTION("filled"))
 			touch_filled(filled_table);
 		else if (ACTION("moved"))
-			in_moved_memory();
+			in_moved_memory(*++word);
+		else if (ACTION("unloaded"))
+			after_library(*++word);
+		else if (ACTION("headless"))
+			end_main_thread();
 		else if (ACTION("nested"))
 			outer();
 		else if (ACTION("mangled"))
@@ -152,7 +198,7 @@ int main(int count, char **word)
 		else if (ACTION("sleep"))
 			usleep(1000 * atoi(*++word));
 		else if (ACTION("wait"))
-			require(write(1, "{}\n", 3) == 3 && read(0, &count, 1) >= 0, "wait");
+			pause_for_test();
 		else
 			require(0, *word);
 	}

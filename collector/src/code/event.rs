@@ -22,6 +22,13 @@ pub enum What {
         range: Range<u64>,
         backing: Backing,
     },
+    Unmap(Range<u64>),
+    Remapping(Remap),
+    /// The end of that thread's `mremap`, with the new address unless it failed.
+    Remapped {
+        tid: u32,
+        to: Option<u64>,
+    },
     /// What /proc listed, in a read from `began` until the event's time.
     Found {
         began: u64,
@@ -36,6 +43,15 @@ pub enum What {
     Exit,
     /// The start or the end of a time from which records are missing.
     Lost,
+}
+
+/// The arguments of an `mremap`.
+#[derive(Clone, Debug)]
+pub struct Remap {
+    pub tid: u32,
+    pub from: Range<u64>,
+    pub length: u64,
+    pub keeps_source: bool,
 }
 
 impl Event {

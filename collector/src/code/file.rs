@@ -58,6 +58,13 @@ impl MappedFile {
         self.has_code.load(Ordering::Relaxed)
     }
 
+    pub fn inode(&self) -> Option<u64> {
+        match self.id {
+            FileId::Inode { inode, .. } => Some(inode),
+            _ => None,
+        }
+    }
+
     fn trail(&self) -> MutexGuard<'_, Trail> {
         self.trail.lock().expect("no holder panics")
     }

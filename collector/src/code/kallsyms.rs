@@ -32,6 +32,8 @@ pub struct Kallsyms {
     /// The addresses of `_text` and `_stext`, by which a recording says where the kernel lay.
     anchors: Vec<(&'static str, u64)>,
     image_end: u64,
+    /// Without CONFIG_KALLSYMS_ALL only a few markers lie among the variables.
+    pub has_variables: bool,
 }
 
 impl Kallsyms {
@@ -63,6 +65,7 @@ impl Kallsyms {
         if let Some(anchor) = ["_text", "_stext"].into_iter().find(|&it| it == name) {
             self.anchors.push((anchor, address));
         }
+        self.has_variables |= name == "init_task";
         // Padding before each function, and values that are not addresses.
         if name.starts_with("__pfx_") || name.starts_with('$') || kind.eq_ignore_ascii_case("a") {
             return None;

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::BufReader;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
 use super::binaries::in_perf_cache;
 use super::elf::{build_id_in_notes, is_recorded_id};
-use super::kallsyms::Kallsyms;
+use super::kallsyms::{Kallsyms, KernelSymbol};
 use super::machine::Machine;
 use crate::recording::sideband::{Change, FileId, Mmap};
 use crate::sys::bpf::release_free_memory;
@@ -27,6 +28,22 @@ pub struct KernelName {
     pub build_id: Option<Vec<u8>>,
 }
 
+/// What the running kernel has done to code of its own making, such as BPF programs.
+#[derive(Default)]
+pub struct KernelChanges {
+    any: bool,
+    removed: Vec<Range<u64>>,
+}
+
+impl KernelChanges {
+    pub fn note(&mut self, code: Range<u64>, removed: bool) {
+        self.any = true;
+        if removed && self.removed.len() < MAX_REGIONS {
+            self.removed.push(code);
+        }
+    }
+}
+
 /// Part of a recorded kernel.
 struct Region {
     end: u64,
@@ -40,7 +57,8 @@ enum Kind {
         address: u64,
     },
     Module(PathBuf),
-    Generated(String),
+    /// Without a name if different code has lain there.
+    Generated(Option<String>),
 }
 
 #[derive(Default)]
@@ -49,6 +67,9 @@ pub struct Kernel {
     /// Read when first needed, which takes some 40 ms.
     table: Option<Table>,
     with_data: bool,
+    /// Code that has gone since the last samples were named, and before that. Samples from there
+    /// cannot be told from those of what took its place.
+    removed: [Vec<Range<u64>>; 2],
 }
 
 struct Table {
@@ -56,7 +77,7 @@ struct Table {
     /// Whether these are the running kernel's.
     running: bool,
     build_id: Option<Vec<u8>>,
-    modules: Vec<(String, u64)>,
+    modules: Vec<(String, Range<u64>)>,
     /// Whether modules or BPF programs have come or gone since it was read.
     stale: bool,
 }
@@ -112,12 +133,24 @@ impl Kernel {
                 length,
                 name,
                 removed: false,
-            } => (
-                *start,
-                u64::from(*length),
-                Kind::Generated(name.clone()),
-                &FileId::Unknown,
-            ),
+            } => {
+                let name = Some(name.clone()).filter(|name| match self.regions.get(start) {
+                    Some((
+                        Region {
+                            kind: Kind::Generated(earlier),
+                            ..
+                        },
+                        _,
+                    )) => earlier.as_ref() == Some(name),
+                    _ => true,
+                });
+                (
+                    *start,
+                    u64::from(*length),
+                    Kind::Generated(name),
+                    &FileId::Unknown,
+                )
+            }
             _ => return,
         };
         let build_id = match id {
@@ -142,12 +175,23 @@ impl Kernel {
     }
 
     /// Returns whether names from outside the running kernel's image have just gone out of date.
-    pub fn refresh(&mut self, generated_code: bool) -> bool {
-        let Some(table) = self.table.as_mut().filter(|table| !table.stale) else {
-            return false;
-        };
-        table.stale = generated_code || table.modules != loaded_modules();
-        table.stale
+    pub fn refresh(&mut self, mut changes: KernelChanges) -> bool {
+        if let Some(table) = &mut self.table {
+            let modules = loaded_modules();
+            changes.any |= modules != table.modules;
+            let earlier = std::mem::replace(&mut table.modules, modules).into_iter();
+            let unloaded = earlier.filter(|it| !table.modules.contains(it));
+            changes.removed.extend(unloaded.map(|(_, code)| code));
+            table.stale |= changes.any;
+        }
+        self.removed[0].extend(changes.removed);
+        changes.any
+    }
+
+    /// The samples so far have their names. Returns whether some addresses may have names again.
+    pub fn forget_removed(&mut self) -> bool {
+        self.removed.swap(0, 1);
+        !std::mem::take(&mut self.removed[0]).is_empty()
     }
 
     /// A variable, and the distance from its start.
@@ -155,7 +199,8 @@ impl Kernel {
         if !self.with_data {
             (self.with_data, self.table) = (true, None);
         }
-        self.name(address, machine).symbol
+        let symbol = self.name(address, machine).symbol;
+        symbol.filter(|_| (self.table.as_ref()).is_some_and(|it| it.symbols.has_variables))
     }
 
     pub fn name(&mut self, address: u64, machine: &Machine) -> KernelName {
@@ -167,7 +212,23 @@ impl Kernel {
         let table = self
             .table
             .get_or_insert_with(|| Table::running(self.with_data));
+        let is_removed = self
+            .removed
+            .iter()
+            .flatten()
+            .any(|it| it.contains(&address));
+        // Code that the kernel does not list may follow a module's last function.
+        let is_past_its_module = |symbol: &KernelSymbol| {
+            let module = symbol.module.map(|it| it.trim_matches(['[', ']']));
+            let loaded = table
+                .modules
+                .iter()
+                .find(|(name, _)| Some(&**name) == module);
+            let start = address - symbol.offset;
+            loaded.is_some_and(|(_, it)| it.contains(&start) && !it.contains(&address))
+        };
         let symbol = table.symbols.find(address);
+        let symbol = symbol.filter(|it| !is_removed && !is_past_its_module(it));
         KernelName {
             object: symbol
                 .as_ref()
@@ -228,10 +289,10 @@ impl Kernel {
                 let same = |id: &Vec<u8>| table.running && is_id_at(id, &notes);
                 let loaded = table.modules.iter().find(|(loaded, _)| *loaded == module);
                 let now = loaded.filter(|_| name.build_id.as_ref().is_some_and(same));
-                let moved = now.map(|(_, now)| now.wrapping_add(name.object_offset));
+                let moved = now.map(|(_, now)| now.start.wrapping_add(name.object_offset));
                 name.symbol = find(moved, Some(&name.object));
             }
-            Kind::Generated(symbol) => name.symbol = Some((symbol.clone(), address - start)),
+            Kind::Generated(symbol) => name.symbol = symbol.clone().map(|it| (it, address - start)),
         }
         name
     }
@@ -254,13 +315,14 @@ fn module_name(path: &Path) -> String {
     stem.trim_matches(['[', ']']).replace('-', "_")
 }
 
-/// Each module's name and address.
-fn loaded_modules() -> Vec<(String, u64)> {
+/// Each module's name, and its size from the start of its code. Since Linux 6.4 that counts data
+/// which lies elsewhere.
+fn loaded_modules() -> Vec<(String, Range<u64>)> {
     let module = |line: &str| {
         let mut words = line.split(' ');
-        let name = words.next()?.to_owned();
-        let address = words.nth(4)?.strip_prefix("0x")?;
-        Some((name, u64::from_str_radix(address, 16).ok()?))
+        let (name, size) = (words.next()?.to_owned(), words.next()?.parse().ok()?);
+        let start = u64::from_str_radix(words.nth(3)?.strip_prefix("0x")?, 16).ok()?;
+        Some((name, start..start.saturating_add(size)))
     };
     let list = fs::read_to_string("/proc/modules").unwrap_or_default();
     list.lines().filter_map(module).collect()

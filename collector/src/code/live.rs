@@ -19,10 +19,12 @@ use perf_event_open_sys::bindings::{
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 use super::event::{Event, What};
+use super::kernel::KernelChanges;
+use super::moves::Tracepoints;
 use super::open::Held;
 use super::watcher::{Listing, Watcher, now_ns};
 use crate::hardware::CpuSet;
-use crate::recording::record::{Record, kind, sampled};
+use crate::recording::record::{Bytes, Record, kind, sampled};
 use crate::recording::sideband::Sideband;
 use crate::sys::perf::{self, Ring, Tasks};
 
@@ -56,12 +58,16 @@ const DATA_POLL: Timespec = Timespec {
 struct Channel {
     event: Arc<perf::Event>,
     ring: Ring,
+    /// They write to the same ring.
+    _moves: Vec<perf::Event>,
 }
 
 struct Reader {
     channels: BTreeMap<u32, Channel>,
     ring_bytes: usize,
     watcher: Watcher,
+    /// Nothing if data is of no interest, or they cannot be had.
+    moves: Option<Tracepoints>,
     last_read: u64,
     /// Whether records have been lost since the last survey.
     in_doubt: bool,
@@ -75,7 +81,13 @@ impl Reader {
             let (mut bytes, mut latest) = (0, began);
             channel.ring.drain(|_, record| {
                 bytes += record.len();
-                if let Some(record) = parse(record) {
+                let Some(record) = Record::first_of(record) else {
+                    return;
+                };
+                if record.kind == kind::SAMPLE {
+                    let event = self.moves.and_then(|it| it.parse(Bytes(record.body)));
+                    self.watcher.events.extend(event);
+                } else if let Some(record) = parse(record) {
                     latest = record.time;
                     records.push(record);
                 }
@@ -110,8 +122,7 @@ impl Reader {
     }
 }
 
-fn parse(bytes: &[u8]) -> Option<Sideband> {
-    let mut record = Record::first_of(bytes)?;
+fn parse(mut record: Record) -> Option<Sideband> {
     // Older kernels set this for everybody while another profiler asks for build ids.
     if record.kind == kind::MMAP2 {
         record.misc &= !(PERF_RECORD_MISC_MMAP_BUILD_ID as u16);
@@ -200,6 +211,7 @@ impl Live {
                 .clamp(MIN_RING_BYTES, MAX_RING_BYTES)
                 .max(rustix::param::page_size()),
             watcher: Watcher::default(),
+            moves: with_data.then(Tracepoints::find).flatten(),
             last_read: now_ns(),
             in_doubt: false,
         };
@@ -254,7 +266,17 @@ impl Live {
         let event = Arc::new(perf::Event::open(attributes, Tasks::All, cpu, None)?);
         let ring = Ring::map(&event, reader.ring_bytes / rustix::param::page_size())?;
         reader.read();
-        reader.channels.insert(cpu, Channel { event, ring });
+        let moves = reader.moves.and_then(|it| it.open(cpu, &event).ok());
+        reader.moves.take_if(|_| moves.is_none());
+        let _moves = moves.unwrap_or_default();
+        reader.channels.insert(
+            cpu,
+            Channel {
+                event,
+                ring,
+                _moves,
+            },
+        );
         Ok(())
     }
 
@@ -301,8 +323,12 @@ impl Live {
         self.shared.inspect(pid);
     }
 
-    pub fn take_kernel_changed(&self) -> bool {
-        mem::take(&mut self.shared.reader().watcher.kernel_changed)
+    pub fn misses_moves(&self) -> bool {
+        self.shared.with_data && self.shared.reader().moves.is_none()
+    }
+
+    pub fn take_kernel_changes(&self) -> KernelChanges {
+        mem::take(&mut self.shared.reader().watcher.kernel_changes)
     }
 
     /// Adds the new events to `events`. None from before the returned time is still to come.
@@ -320,5 +346,8 @@ impl Drop for Live {
         self.shared.stopping.store(true, Ordering::Relaxed);
         self.shared.wake();
         self.thread.take().map(JoinHandle::join);
+        // Closing a tracepoint waits for grace periods, which the result need not do.
+        let channels = mem::take(&mut self.shared.reader().channels);
+        thread::Builder::new().spawn(|| drop(channels)).ok();
     }
 }

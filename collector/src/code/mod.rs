@@ -15,6 +15,7 @@ mod keys;
 mod lines;
 mod live;
 mod machine;
+mod moves;
 mod naming;
 mod open;
 mod processes;
@@ -26,7 +27,7 @@ mod tests;
 mod watcher;
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use anyhow::Result;
 use memlens_common::{Field, FieldSet};
@@ -60,6 +61,8 @@ pub struct Code {
     files: Files,
     pending: Vec<Event>,
     live: Option<Live>,
+    /// Whether live memory can move without an event.
+    misses_moves: bool,
     losses: u64,
     /// No sample from before this time is still to come.
     forgotten: u64,
@@ -116,7 +119,8 @@ impl Code {
     pub fn catch_up(&mut self) {
         self.apply_live_events();
         if let Some(live) = &self.live {
-            self.naming.refresh_kernel(live.take_kernel_changed());
+            self.misses_moves = live.misses_moves();
+            self.naming.refresh_kernel(live.take_kernel_changes());
         }
     }
 
@@ -152,8 +156,32 @@ impl Code {
         std::mem::take(&mut self.losses) / 2
     }
 
-    /// Where an address lay in a process's memory.
+    /// Where a data address lay in a process's memory.
     pub fn place(&mut self, pid: u32, address: u64, during: During) -> Place {
+        static EXPLAINED: Once = Once::new();
+        if !self.misses_moves {
+            return self.recorded_place(pid, address, during);
+        }
+        // Only /proc can tell that a file is still in its place. A program's rarely leaves it.
+        self.inspect(pid, during);
+        let place = self.known_place(pid, address, during);
+        let image = self.processes.image(pid, during.last);
+        if matches!(&place, Place::User { backing: Backing::File { file, .. }, .. } if !file.has_code())
+            && !image.is_some_and(|it| it.space.was_listed(address, during))
+        {
+            EXPLAINED.call_once(|| {
+                crate::notice(
+                    "files that were mapped only briefly show as unknown, since memlens cannot \
+                     trace mremap; that takes CAP_SYS_ADMIN, or a readable /sys/kernel/tracing",
+                );
+            });
+            return Place::Unknown;
+        }
+        place
+    }
+
+    /// Goes by the kernel's records, and asks /proc only where they say nothing.
+    fn recorded_place(&mut self, pid: u32, address: u64, during: During) -> Place {
         let place = self.known_place(pid, address, during);
         if matches!(place, Place::Unknown) && self.inspect(pid, during) {
             return self.known_place(pid, address, during);
@@ -201,8 +229,8 @@ impl Code {
         }
     }
 
-    /// Asks /proc about a process that ran before we listened, or has moved a mapping, of which the
-    /// kernel writes no record. Returns whether there may be news.
+    /// Asks /proc about a process, unless it has been asked since the samples. Returns whether there
+    /// may be news.
     fn inspect(&mut self, pid: u32, during: During) -> bool {
         let Some(live) = self.live.as_ref().filter(|_| pid != 0) else {
             return false;
@@ -219,7 +247,7 @@ impl Code {
 
     /// The place of an instruction, with generated code named while its process is known.
     pub fn code_place(&mut self, pid: u32, address: u64, during: During) -> Place {
-        let place = self.place(pid, address, during);
+        let place = self.recorded_place(pid, address, during);
         self.with_generated(place, during)
     }
 

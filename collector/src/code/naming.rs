@@ -10,7 +10,7 @@ use super::elf::hex;
 use super::event::VDSO;
 use super::file::MappedFile;
 use super::jit::{Home, PerfMaps};
-use super::kernel::{KERNEL, Kernel};
+use super::kernel::{KERNEL, Kernel, KernelChanges};
 use super::machine::Machine;
 use super::space::Backing;
 
@@ -145,6 +145,9 @@ impl Naming {
     /// Lets go of what is idle or may be out of date.
     pub fn refresh(&mut self) {
         self.perf_maps.refresh();
+        if self.kernel.forget_removed() {
+            self.forget_kernel_names();
+        }
         let missing = self.binaries.close_idle();
         if !missing.is_empty() {
             let found = |(file, _): &Spot| file.is_none_or(|serial| !missing.contains(&serial));
@@ -153,11 +156,14 @@ impl Naming {
         }
     }
 
-    /// `generated_code` says that the kernel has added or removed some, such as a BPF program.
-    pub fn refresh_kernel(&mut self, generated_code: bool) {
-        if self.kernel.refresh(generated_code) {
-            self.cache.code.retain(|(file, _), _| file.is_some());
+    pub fn refresh_kernel(&mut self, changes: KernelChanges) {
+        if self.kernel.refresh(changes) {
+            self.forget_kernel_names();
         }
+    }
+
+    fn forget_kernel_names(&mut self) {
+        self.cache.code.retain(|(file, _), _| file.is_some());
     }
 
     pub fn generated(&mut self, home: &Arc<Home>, address: u64) -> Option<Arc<str>> {
@@ -253,6 +259,7 @@ impl Naming {
             Place::Kernel(_) => &self.labels.kernel,
             Place::Generated(_) => &self.labels.generated,
             Place::User { backing, .. } => match backing {
+                Backing::Unknown => return None,
                 Backing::Anonymous => &self.labels.anonymous,
                 Backing::SharedAnonymous => &self.labels.shared,
                 Backing::Heap => &self.labels.heap,

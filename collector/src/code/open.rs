@@ -3,12 +3,15 @@
 //! A path is first opened with `O_PATH`, which neither blocks on a FIFO nor wakes a device. Only a
 //! regular file is then opened for reading, through that descriptor.
 
-use std::fs::{File, Metadata};
+use std::fs::{self, File, Metadata};
+use std::iter;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use procfs::process::Process;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::process::{Resource, getrlimit};
 
@@ -30,7 +33,7 @@ impl Handle {
 
     /// The root directory that a process sees.
     pub fn root_of(pid: u32) -> Option<Self> {
-        Self::at(format!("/proc/{pid}/root"))
+        directories_of(pid).find_map(|directory| Self::at(directory.join("root")))
     }
 
     /// Finds `path` with this directory as the root, which no link leads out of.
@@ -71,6 +74,25 @@ impl Handle {
         let descriptor = rustix::fs::open(path, flags, Mode::empty()).ok()?;
         Some(descriptor.into())
     }
+}
+
+/// Where /proc may tell of a process. Once its main thread has ended, only the others do.
+pub fn directories_of(pid: u32) -> impl Iterator<Item = PathBuf> {
+    static IS_OURS: LazyLock<bool> = LazyLock::new(|| {
+        let status = Process::myself().and_then(|it| it.status());
+        let is_ours = status.is_ok_and(|it| it.nstgid.is_none_or(|pids| pids.len() == 1));
+        if !is_ours {
+            crate::notice(
+                "/proc is that of another pid namespace, so some code and data have no names; \
+                 mount this namespace's own",
+            );
+        }
+        is_ours
+    });
+    let threads = iter::once_with(move || fs::read_dir(format!("/proc/{pid}/task")));
+    let other = threads.flatten().flatten().flatten().skip(1).take(1);
+    let main = iter::once(format!("/proc/{pid}").into());
+    main.chain(other.map(|it| it.path())).filter(|_| *IS_OURS)
 }
 
 /// Changes when a file is written to.

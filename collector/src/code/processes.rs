@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::event::{Event, What};
+use super::event::{Event, Remap, What};
 use super::jit::Home;
 use super::space::{Backing, During, Space};
 
@@ -47,6 +47,8 @@ pub struct Image {
     /// When its mappings were last looked for in /proc.
     pub inspected: u64,
     heap: HeapSearch,
+    /// The calls of `mremap` that are under way: when each began, and what it moves.
+    remaps: Vec<(Remap, u64, Backing)>,
 }
 
 impl Image {
@@ -85,7 +87,50 @@ impl Image {
             _ if *backing == Backing::Heap => HeapSearch::Over,
             ref search => search.clone(),
         };
-        Arc::make_mut(&mut self.space).map(range, time, backing)
+        self.cover(range, time, backing)
+    }
+
+    /// Returns at least the weight that this added.
+    fn cover(&mut self, range: Range<u64>, time: u64, backing: &Backing) -> usize {
+        let is_shared = Arc::strong_count(&self.space) > 1;
+        let copied = if is_shared { self.space.layers() } else { 0 };
+        copied + Arc::make_mut(&mut self.space).map(range, time, backing)
+    }
+
+    fn unmap(&mut self, range: &Range<u64>, time: u64) -> usize {
+        let files = self.space.files_in(range).into_iter();
+        files
+            .map(|it| self.cover(it, time, &Backing::Unknown))
+            .sum()
+    }
+
+    /// The source is looked up now, since another thread may reuse it before the call returns.
+    fn begin_remap(&mut self, remap: Remap, time: u64) {
+        let (first, last) = (time, time);
+        let at = |address| self.space.backing(address, During { first, last });
+        let end = remap
+            .from
+            .end
+            .min(remap.from.start.saturating_add(remap.length));
+        let source =
+            at(remap.from.start).filter(|it| end == remap.from.start || at(end - 1) == Some(it));
+        let source = source.cloned().unwrap_or(Backing::Unknown);
+        self.remaps.retain(|(earlier, ..)| earlier.tid != remap.tid);
+        self.remaps.push((remap, time, source));
+    }
+
+    fn end_remap(&mut self, tid: u32, to: Option<u64>, time: u64) -> Option<usize> {
+        let at = self
+            .remaps
+            .iter()
+            .position(|(remap, ..)| remap.tid == tid)?;
+        let ((remap, began, source), to) = (self.remaps.swap_remove(at), to?);
+        let left = match remap.keeps_source {
+            true => 0,
+            false => self.unmap(&remap.from, began),
+        };
+        let backing = source.moved_by(to.wrapping_sub(remap.from.start));
+        Some(left + self.cover(to..to.saturating_add(remap.length), time, &backing))
     }
 }
 
@@ -146,11 +191,12 @@ impl Processes {
         self.growth += IMAGE_LAYERS;
         match what {
             What::Map { range, backing } => {
-                let image = process.current();
-                if Arc::strong_count(&image.space) > 1 {
-                    self.growth += image.space.layers();
-                }
-                self.growth += image.map(range, time, &backing);
+                self.growth += process.current().map(range, time, &backing);
+            }
+            What::Unmap(range) => self.growth += process.current().unmap(&range, time),
+            What::Remapping(remap) => process.current().begin_remap(remap, time),
+            What::Remapped { tid, to } => {
+                self.growth += process.current().end_remap(tid, to, time).unwrap_or(0);
             }
             What::Found { began, mappings } => {
                 // After an exec in mid-read, they may be the old program's.

@@ -1,11 +1,11 @@
 //! One address space over time: what lay at each address, and since when.
 //!
-//! The kernel reports new mappings but not their removal, so a mapping lasts until another one
-//! covers it.
+//! A mapping lasts until another one covers it. Only a file's removal matters, and only live
+//! collection hears of that.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use smallvec::{SmallVec, smallvec};
 
@@ -27,6 +27,8 @@ pub struct During {
 /// What a mapping holds.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Backing {
+    /// Nothing, or something of which no record has told. A search never gives this.
+    Unknown,
     Anonymous,
     SharedAnonymous,
     Heap,
@@ -55,11 +57,31 @@ impl Backing {
         1 + name.len().saturating_sub(128) / 32
     }
 
+    /// The same memory, `distance` higher. `distance` wraps.
+    pub fn moved_by(&self, distance: u64) -> Self {
+        match self {
+            Self::File { file, bias } => Self::File {
+                file: file.clone(),
+                bias: bias.wrapping_sub(distance),
+            },
+            Self::Heap | Self::Stack if distance != 0 => Self::Anonymous,
+            other => other.clone(),
+        }
+    }
+
+    /// Tells one part of one file from all else, whatever the file is called by now.
+    fn part_of_file(&self) -> Option<(Option<u64>, u64)> {
+        match self {
+            Self::File { file, bias } => Some((file.inode(), *bias)),
+            _ => None,
+        }
+    }
+
     /// Whether code here would be a runtime's own making.
     pub fn may_be_generated(&self) -> bool {
         match self {
             Self::File { file, .. } => file.label.starts_with("/memfd:"),
-            Self::Special(_) | Self::Stack => false,
+            Self::Unknown | Self::Special(_) | Self::Stack => false,
             Self::Anonymous | Self::SharedAnonymous | Self::Heap => true,
         }
     }
@@ -75,6 +97,8 @@ struct Layer {
 #[derive(Clone, Debug)]
 struct Span {
     end: u64,
+    /// When /proc last showed it.
+    listed: u64,
     layers: SmallVec<[Layer; 1]>,
 }
 
@@ -86,7 +110,26 @@ impl Span {
         if untimed || self.layers.get(known).is_some_and(replaced) {
             return None;
         }
-        Some(&self.layers[known.checked_sub(1)?].backing)
+        Some(&self.layers[known.checked_sub(1)?].backing).filter(|it| **it != Backing::Unknown)
+    }
+
+    fn top(&self) -> &Layer {
+        self.layers.last().expect("a span has a layer")
+    }
+
+    /// Takes the word of /proc. If that differs from the records, nothing says since when.
+    fn correct(&mut self, time: u64, backing: &Backing) {
+        let top = self.layers.last_mut().expect("a span has a layer");
+        if top.since > time {
+            return;
+        }
+        if top.backing == Backing::Unknown {
+            top.backing = backing.clone();
+        } else if top.backing.part_of_file() != backing.part_of_file() {
+            top.backing = Backing::Unknown;
+        }
+        self.listed = time;
+        self.cover(time, backing);
     }
 
     fn cover(&mut self, since: u64, backing: &Backing) {
@@ -97,6 +140,13 @@ impl Span {
         // The kernel may call the heap by its name only once it has grown.
         if (&top.backing, backing) == (&Backing::Anonymous, &Backing::Heap) {
             top.backing = Backing::Heap;
+            return;
+        }
+        // No sample comes from a gap, so a file that returns to its place never left.
+        if let [.., earlier, gap] = &self.layers[..]
+            && (&earlier.backing, &gap.backing) == (backing, &Backing::Unknown)
+        {
+            self.layers.pop();
             return;
         }
         if self.layers.len() == MAX_LAYERS {
@@ -116,7 +166,7 @@ impl Span {
             (ours, theirs) if ours == theirs => {}
             _ => return false,
         }
-        self.end = next.end;
+        (self.end, self.listed) = (next.end, self.listed.max(next.listed));
         true
     }
 }
@@ -126,6 +176,8 @@ pub struct Space {
     spans: BTreeMap<u64, Span>,
     /// When the newest layer that `forget_before` has yet to flatten was added.
     changed: u64,
+    /// Saves counting again for each child that shares it.
+    weight: OnceLock<usize>,
 }
 
 impl Space {
@@ -133,34 +185,63 @@ impl Space {
     pub fn map(&mut self, range: Range<u64>, time: u64, backing: &Backing) -> usize {
         // A stack grows after the fault that needs it, so its record follows the sample.
         let fresh_since = if *backing == Backing::Stack { 0 } else { time };
-        self.insert(range, backing, time, fresh_since)
+        self.changed = self.changed.max(time);
+        self.insert(range, backing, (fresh_since, 0), |span| {
+            span.cover(time, backing)
+        })
     }
 
     /// Records a mapping that was found in place at `time`. Where no record has told of any other,
     /// it was there all along.
     pub fn found(&mut self, range: Range<u64>, time: u64, backing: &Backing) -> usize {
-        self.insert(range, backing, time, 0)
+        self.changed = self.changed.max(time);
+        self.insert(range, backing, (0, time), |span| {
+            span.correct(time, backing)
+        })
     }
 
-    fn insert(&mut self, range: Range<u64>, backing: &Backing, time: u64, fresh: u64) -> usize {
+    /// The parts of `range` that hold files now.
+    pub fn files_in(&self, range: &Range<u64>) -> SmallVec<[Range<u64>; 2]> {
+        let spans = self.spans.range(..range.end).rev();
+        (spans.take_while(|(_, span)| span.end > range.start))
+            .filter(|(_, span)| matches!(span.top().backing, Backing::File { .. }))
+            .map(|(&start, span)| start.max(range.start)..span.end.min(range.end))
+            .collect()
+    }
+
+    /// Has `change` deal with the spans in `range`, and fills the gaps between them.
+    fn insert(
+        &mut self,
+        range: Range<u64>,
+        backing: &Backing,
+        (since, listed): (u64, u64),
+        change: impl Fn(&mut Span),
+    ) -> usize {
         if range.is_empty() {
             return 0;
         }
-        self.changed = self.changed.max(time);
+        self.weight.take();
         let copied = self.split_at(range.start) + self.split_at(range.end);
         let mut reached = range.start;
         let mut gaps = SmallVec::<[Range<u64>; 2]>::new();
         for (&start, span) in self.spans.range_mut(range.clone()) {
             gaps.push(reached..start);
-            span.cover(time, backing);
+            change(span);
             reached = span.end;
         }
         gaps.push(reached..range.end);
         let added = copied + 2 * gaps.len() * backing.weight();
         for Range { start, end } in gaps.into_iter().filter(|gap| !gap.is_empty()) {
-            let (since, backing) = (fresh, backing.clone());
+            let backing = backing.clone();
             let layers = smallvec![Layer { since, backing }];
-            self.spans.insert(start, Span { end, layers });
+            self.spans.insert(
+                start,
+                Span {
+                    end,
+                    listed,
+                    layers,
+                },
+            );
         }
         self.coalesce(range);
         added
@@ -202,6 +283,12 @@ impl Space {
         span.backing(during).filter(|_| address < span.end)
     }
 
+    /// Whether /proc has since shown what lay at `address`.
+    pub fn was_listed(&self, address: u64, during: During) -> bool {
+        let span = self.spans.range(..=address).next_back();
+        span.is_some_and(|(_, it)| it.top().since <= during.first && it.listed >= during.last)
+    }
+
     /// The file at `address`, or the one whose zero-filled globals may run on to it.
     pub fn file_at_or_below(&self, address: u64, during: During) -> Option<&Backing> {
         let mut reach = address.checked_add(1)?;
@@ -236,6 +323,8 @@ impl Space {
                 }
             }
         }
+        self.weight.take();
+        (self.spans).retain(|_, it| it.layers.len() > 1 || it.top().backing != Backing::Unknown);
         self.coalesce(0..u64::MAX);
         if self.changed <= time {
             self.changed = 0;
@@ -245,6 +334,6 @@ impl Space {
     /// A measure of the memory in use.
     pub fn layers(&self) -> usize {
         let layers = self.spans.values().flat_map(|span| &span.layers);
-        layers.map(|layer| layer.backing.weight()).sum()
+        *(self.weight).get_or_init(|| layers.map(|layer| layer.backing.weight()).sum())
     }
 }

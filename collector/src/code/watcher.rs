@@ -1,10 +1,11 @@
 //! Turns what live processes do into events, taking hold of their files while they still run.
 
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -13,7 +14,8 @@ use hashbrown::{HashMap, HashSet};
 use super::event::{Event, What, backing_of, range_of};
 use super::file::{Files, Sighting};
 use super::jit::Home;
-use super::open::Held;
+use super::kernel::KernelChanges;
+use super::open::{Held, directories_of};
 use super::space::Backing;
 use crate::recording::sideband::{Change, FileId, Mmap, Sideband, Task};
 
@@ -36,8 +38,12 @@ pub struct Listing {
 
 impl Listing {
     pub fn read(pid: u32, with_data: bool) -> Option<Self> {
+        directories_of(pid).find_map(|directory| Self::read_in(&directory, pid, with_data))
+    }
+
+    fn read_in(directory: &Path, pid: u32, with_data: bool) -> Option<Self> {
         let began = now_ns();
-        let file = File::open(format!("/proc/{pid}/maps")).ok()?;
+        let file = File::open(directory.join("maps")).ok()?;
         let lines = BufReader::new(file.take(MAX_LISTING_BYTES)).split(b'\n');
         let mappings = lines
             .map_while(Result::ok)
@@ -76,8 +82,21 @@ pub fn parse_mapping(pid: u32, line: &[u8]) -> Option<Mmap> {
         file,
         executable: access.contains('x'),
         shared: access.contains('s'),
-        path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
+        path: unescaped(fields.next().unwrap_or_default().trim_ascii_start()),
     })
+}
+
+/// /proc escapes a newline and nothing else, and the kernel's records do not.
+fn unescaped(name: &[u8]) -> PathBuf {
+    let mut path = Vec::with_capacity(name.len());
+    for &byte in name {
+        path.push(byte);
+        if path.ends_with(br"\012") {
+            path.truncate(path.len() - 4);
+            path.push(b'\n');
+        }
+    }
+    OsString::from_vec(path).into()
 }
 
 #[derive(Default)]
@@ -85,8 +104,7 @@ pub struct Watcher {
     pub events: Vec<Event>,
     /// The weight of the mappings in `events`.
     pub weight: usize,
-    /// Set when the kernel adds or removes code of its own making.
-    pub kernel_changed: bool,
+    pub kernel_changes: KernelChanges,
     files: Files,
     /// Of recent processes.
     parents: HashMap<u32, u32>,
@@ -109,7 +127,15 @@ impl Watcher {
             Change::Comm {
                 task, exec: true, ..
             } => drop(self.generating.remove(&task.pid)),
-            Change::KernelSymbol { .. } => self.kernel_changed = true,
+            &Change::KernelSymbol {
+                start,
+                length,
+                removed,
+                ..
+            } => {
+                self.kernel_changes
+                    .note(start..start.saturating_add(length.into()), removed);
+            }
             _ => {}
         }
         let event = Event::of(record, |mmap| self.backing(mmap, record.time, Held::limit));

@@ -5,4 +5,5 @@
 pub mod bpf;
 pub mod perf;
 pub mod shared;
+pub mod tracefs;
 pub mod user;

@@ -92,6 +92,12 @@ impl Event {
             .map(drop)
     }
 
+    /// Sends its records to the ring of another event on the same CPU and clock.
+    pub fn write_to(&self, owner: &Self) -> io::Result<()> {
+        // SAFETY: As for `enable`.
+        check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) }).map(drop)
+    }
+
     /// Runs `program` for each sample until the event is closed.
     pub fn attach(&self, program: BorrowedFd<'_>) -> io::Result<()> {
         // SAFETY: As for `enable`.

@@ -32,7 +32,7 @@ pub enum Kernel {
 }
 
 impl Kernel {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Linux6_1 => "6.1-amd64",
             Self::Linux6_12 => "6.12-amd64",

@@ -1,6 +1,9 @@
 //! Contention, kernel names and memory nodes, live through the test PMU.
 
+use std::fs;
+
 use memlens_tests::guest::{Access, BothKernels, Guest, Kernel, lines};
+use memlens_tests::paths;
 use memlens_tests::subject::Tally;
 use memlens_tests::summary::number;
 use serde_json::json;
@@ -23,10 +26,25 @@ fn access(data_src: u64, addr: u64, phys: u64) -> Access {
     }
 }
 
+/// One of the distribution's own. busybox unpacks it if it is compressed.
+fn network_module(kernel: Kernel, name: &str) -> Vec<u8> {
+    let mut releases = fs::read_dir(paths::guest(kernel.name()).join("lib/modules")).unwrap();
+    let drivers = releases
+        .next()
+        .unwrap()
+        .unwrap()
+        .path()
+        .join("kernel/drivers/net");
+    let forms = ["ko", "ko.xz"].map(|it| drivers.join(name).with_extension(it));
+    forms.iter().find_map(|it| fs::read(it).ok()).unwrap()
+}
+
 static GUESTS: BothKernels = BothKernels::new(|kernel| {
     let counter = |addr| lines([STORE, HITM].map(|source| access(source, addr, 0)));
     Guest::new(kernel)
         .numa_nodes(&["0-1", ""])
+        .file("dummy.ko", network_module(kernel, "dummy"))
+        .file("ifb.ko", network_module(kernel, "ifb"))
         .file("left", counter(0x7000))
         .file("right", counter(0x7008))
         .file("producer", lines([access(STORE, 0x7010, 0x10_0010)]))
@@ -58,6 +76,36 @@ static GUESTS: BothKernels = BothKernels::new(|kernel| {
                     fire "data_src={LOAD} weight=50 ip=0x$address addr=0x$variable"
                 done <symbols
                 finish"#
+            ),
+        )
+        .step(
+            "module",
+            &format!(
+                r#"in_function() {{ fire "data_src={LOAD} weight=50 ip=0x$1"; }}
+                address_of() {{ grep -m1 " $1\b" /proc/kallsyms | cut -d' ' -f1; }}
+                start memlens -I 200ms --format json --by symbol,dso >/out/summaries
+                in_function "$(address_of vfs_read)"
+                await grep -q vfs_read /out/summaries
+                insmod dummy.ko
+                transmit=$(address_of dummy_xmit)
+                in_function "$transmit"
+                await grep -q dummy_xmit /out/summaries
+                kill -STOP $PROFILER
+                in_function "$transmit"
+                rmmod dummy
+                insmod ifb.ko
+                kill -CONT $PROFILER
+                finish"#
+            ),
+        )
+        .step(
+            "restricted",
+            &format!(
+                r#"echo 2 >/proc/sys/kernel/kptr_restrict
+                start memlens -I 1h --format json --by symbol
+                fire "data_src={LOAD} weight=50 ip=0x$(head -1 symbols | cut -d' ' -f1)"
+                finish
+                echo 0 >/proc/sys/kernel/kptr_restrict"#
             ),
         )
         .step(
@@ -126,6 +174,36 @@ fn the_kernel_and_its_modules_are_named() {
         assert_eq!(
             json!(tally.0),
             json!({"vfs_read [kernel] [kernel]": 1, in_module: 1})
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn a_module_is_named_once_loaded_and_never_after_its_successor() {
+    for (_, outputs) in GUESTS.each() {
+        outputs.step("module").success();
+        let summaries = outputs.text("summaries");
+        let summaries = summaries
+            .lines()
+            .map(|it| serde_json::from_str(it).unwrap());
+        let tally = Tally::of(&summaries.collect::<Vec<_>>(), "symbol,dso");
+        let unnamed = tally.sum(|it| it.starts_with("[kernel]+0x"));
+        let named = ["vfs_read [kernel]", "dummy_xmit [dummy]"].map(|it| tally.0[it]);
+        assert_eq!((named, unnamed), ([1, 1], 1), "{tally:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn hidden_kernel_addresses_give_no_names_and_a_reason() {
+    for (_, outputs) in GUESTS.each() {
+        let summary = outputs.step("restricted").says("kptr_restrict").json();
+        let tally = Tally::of(&[summary], "symbol");
+        assert_eq!(
+            tally.sum(|it| it.starts_with("[kernel]+0xffff")),
+            1,
+            "{tally:?}"
         );
     }
 }

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 
 use memlens_tests::profiler::Profiler;
+use memlens_tests::programs::memlens_path;
 use memlens_tests::subject::{PAGES, Subjects, Tally, source_line};
 use memlens_tests::summary::{assert_accounted, counter};
 use memlens_tests::{Run, memlens};
@@ -281,13 +282,82 @@ fn a_file_that_is_not_the_one_that_ran_supplies_no_names() {
 
 #[test]
 #[ignore = "needs root"]
-fn moved_memory_is_found_in_proc() {
+fn moved_memory_keeps_its_own_name_and_not_that_of_its_place() {
+    let subjects = Subjects::default();
+    let (program, data) = (subjects.program("subject", &[]), subjects.path("data"));
+    fs::write(&data, vec![0; 1 << 20]).unwrap();
+    profile("symbol,mapping", &[&program, "moved", &data])
+        .has("touch_moved [anon]", 1)
+        .has(&format!("touch_file {data}"), 1);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn without_tracepoints_moved_memory_never_gets_an_earlier_files_name() {
+    let subjects = Subjects::default();
+    let (program, data) = (subjects.program("subject", &[]), subjects.path("data"));
+    fs::write(&data, vec![0; 1 << 20]).unwrap();
+    let script = r#"mount -t tmpfs none /sys/kernel/tracing
+        exec setpriv --bounding-set=-sys_admin --inh-caps=-sys_admin "$@""#;
+    let mut command = Command::new("unshare");
+    command
+        .args(["--mount", "sh", "-ec", script, "sh"])
+        .arg(memlens_path());
+    let profiler = Profiler::of_faults(command.args(["--by", "symbol,mapping"]));
+    let mut living = Vec::new();
+    profiler.while_stopped(|| {
+        subjects.shell("./subject moved data filled");
+        living.push(waiting(&[&program, "moved", &data, "wait"]));
+    });
+    Tally::of(&profiler.catch_up(), "symbol,mapping")
+        .has("touch_moved null", 2)
+        .has(&format!("touch_filled {program}"), 1);
+    living.push(waiting(&[&program, "file", &data, "wait"]));
+    Tally::of(&profiler.catch_up(), "symbol,mapping").has(&format!("touch_file {data}"), 1);
+    living.iter_mut().for_each(|it| drop(it.wait()));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_unloaded_librarys_globals_do_not_name_what_takes_their_place() {
+    let subjects = Subjects::default();
+    let (program, library) = (subjects.program("subject", &[]), subjects.library("gone"));
+    let tally = profile("symbol,data_symbol", &[&program, "unloaded", &library]);
+    tally.has("touch_anonymous null", 1);
+    let named = tally.sum(|it| it.starts_with("touch_zeroed library_table+"));
+    assert_eq!(named, PAGES, "{tally:#?}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_process_whose_main_thread_has_ended_is_named() {
     let subjects = Subjects::default();
     let program = subjects.program("subject", &[]);
+    let mut subject = waiting(&[&program, "headless"]);
     let profiler = Profiler::of_faults(memlens().args(["--by", "symbol,mapping"]));
-    let mut subject = waiting(&[&program, "moved", "wait"]);
-    Tally::of(&profiler.catch_up(), "symbol,mapping").has("touch_moved [anon]", 1);
-    subject.wait().unwrap();
+    assert!(subject.wait().unwrap().success());
+    Tally::of(&profiler.catch_up(), "symbol,mapping").has(&format!("touch_filled {program}"), 1);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_proc_of_another_pid_namespace_is_not_believed() {
+    let subjects = Subjects::default();
+    let mut command = Command::new("unshare");
+    command
+        .args(["--pid", "--fork"])
+        .arg(memlens_path())
+        .args(FAULTS);
+    command.args(["--format=json", "--by=symbol,mapping", "--"]);
+    let output = command
+        .args([&subjects.program("subject", &[]), "heap", "sleep", "50"])
+        .run();
+    assert!(output.stderr.contains("another pid namespace"), "{output}");
+    let tally = Tally::of(&[output.json()], "symbol,mapping");
+    assert!(
+        tally.sum(|it| it.ends_with(" [heap]")) >= PAGES,
+        "{tally:#?}"
+    );
 }
 
 #[test]
@@ -374,8 +444,10 @@ fn a_program_that_runs_again_and_again_is_read_once() {
         subjects.shell("./subject heap");
         assert!(Tally::of(&profiler.catch_up(), "symbol").0["touch_heap"] >= PAGES);
     }
-    let maps = fs::read_to_string(format!("/proc/{}/maps", profiler.pid())).unwrap();
-    assert_eq!(maps.matches(&program).count(), 1);
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", profiler.pid())).unwrap();
+    let files = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+    // One holds the file, and one reads it.
+    assert_eq!(files.filter(|path| *path == *program).count(), 2);
 }
 
 #[test]

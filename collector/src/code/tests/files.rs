@@ -201,9 +201,12 @@ fn names_are_demangled_within_a_bound() {
 
 #[test]
 fn any_bytes_may_name_a_file_in_proc() {
-    let line = b"7f00-8f00 r-xs 00001000 fe:01 42      /a b/\xff.so (deleted)";
+    let line = b"7f00-8f00 r-xs 00001000 fe:01 42      /a b\\012/\xff.so (deleted)";
     let mmap = parse_mapping(PID, line).unwrap();
-    assert_eq!(mmap.path.as_os_str().as_bytes(), b"/a b/\xff.so (deleted)");
+    assert_eq!(
+        mmap.path.as_os_str().as_bytes(),
+        b"/a b\n/\xff.so (deleted)"
+    );
     assert_eq!(
         (mmap.start, mmap.length, mmap.file_offset),
         (0x7f00, 0x1000, 0x1000)

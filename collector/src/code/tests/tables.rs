@@ -43,6 +43,32 @@ fn kernel_symbols_have_their_module_and_do_not_reach_past_it() {
 }
 
 #[test]
+fn a_kernel_that_lists_only_its_code_names_no_variables() {
+    assert!(!Kallsyms::parse(KALLSYMS.as_bytes(), true).has_variables);
+    let all = format!("{KALLSYMS}ffffffff82000080 D init_task\n");
+    assert!(Kallsyms::parse(all.as_bytes(), true).has_variables);
+}
+
+#[test]
+fn recorded_bpf_programs_that_shared_an_address_have_no_name() {
+    let (mut code, base) = (elsewhere(), 0xffff_ffff_c000_0000);
+    for (start, name) in [(0, "first"), (0, "second"), (64, "only"), (64, "only")] {
+        let (start, length, name, removed) = (base + start, 64, name.into(), false);
+        code.tell(
+            1,
+            Change::KernelSymbol {
+                start,
+                length,
+                name,
+                removed,
+            },
+        );
+    }
+    let names = [8, 72].map(|at| code.show(Key::Symbol, PID, base + at, 5, 5));
+    assert_eq!(names, ["[kernel]+0xffffffffc0000008", "only"]);
+}
+
+#[test]
 fn another_kernel_is_never_named_from_this_one() {
     let (text, module) = (0xffff_ffff_8100_0000, 0xffff_ffff_c000_0000);
     let build_ids = [("[kernel.kallsyms]".into(), vec![0xcd; 20])].into();
