@@ -9,6 +9,7 @@ mod process;
 mod recordings;
 mod sampling;
 mod soak;
+mod survey;
 mod views;
 
 use std::env;
@@ -51,6 +52,8 @@ enum Topic {
     Attribution,
     /// The cost of rejecting a sample, and of selecting among many cgroups.
     Filter,
+    /// Every key, format and verb, on small and large inputs.
+    Survey,
 }
 
 /// What every benchmark has at hand.
@@ -94,7 +97,7 @@ impl Bench {
         let is_inner = env::var_os("MEMLENS_BENCH_PREPARED").is_some();
         let memlens = self.memlens.map_or_else(|| run::build_release(shell), Ok)?;
         if !is_inner {
-            apt::install(shell, &["tmux", "bpftrace", "zstd"])?;
+            apt::install(shell, &["tmux", "bpftrace", "clang-22", "zstd"])?;
             perf::ensure(shell)?;
             cmd!(shell, "cargo build --quiet --workspace --bin workload")
                 .quiet()
@@ -133,6 +136,7 @@ impl Bench {
                 Topic::Views => views::run(&tools)?,
                 Topic::Collector => collector::run(&tools)?,
                 Topic::Recordings => recordings::run(&tools)?,
+                Topic::Survey => survey::run(&tools)?,
                 Topic::Filter => filter::run(&tools)?,
             }
         }

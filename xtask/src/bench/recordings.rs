@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::BufWriter;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use memlens_tests::perfdata::varied::{self, Hardware};
@@ -50,8 +50,8 @@ pub fn run(tools: &Tools) -> Result<()> {
     compare(tools, &path, KEYS[0], 1.0)
 }
 
-fn generate(tools: &Tools, hardware: Hardware, samples: u64) -> Result<std::path::PathBuf> {
-    let path = tools.scratch("varied.data");
+pub fn generate(tools: &Tools, hardware: Hardware, samples: u64) -> Result<PathBuf> {
+    let path = tools.scratch(&format!("{hardware:?}-{samples}.data"));
     varied::write(hardware, samples, &mut BufWriter::new(File::create(&path)?))?;
     Ok(path)
 }

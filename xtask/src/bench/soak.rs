@@ -55,7 +55,7 @@ pub fn run(tools: &Tools) -> Result<()> {
     let growth = |values: &[f64]| {
         let quarter = values.len() / 4;
         let median = |from: usize| Series(values[from..][..quarter].to_vec()).median();
-        median(values.len() - quarter) - median(quarter)
+        (median(values.len() - quarter) - median(quarter)).max(0.0)
     };
     at_most("growth of anonymous memory, MB", growth(&megabytes), 1.0);
     at_most("growth of descriptors", growth(&descriptors), 0.0);
