@@ -15,8 +15,13 @@ use crate::read::Origin;
 // work is gathered behind one test, and short loops are written out.
 
 #[inline(always)]
-pub fn sample(config: &Config, source: &SourceConfig, origin: &impl Origin) -> Option<()> {
-    let (header, active) = maps::header(memory::cpu())?;
+pub fn sample(
+    config: &Config,
+    source: &SourceConfig,
+    header: &mut Header,
+    active: u64,
+    origin: &impl Origin,
+) -> Option<()> {
     let bank = active as usize & 1;
     header.counts[bank].seen += 1;
 
@@ -46,12 +51,15 @@ pub fn sample(config: &Config, source: &SourceConfig, origin: &impl Origin) -> O
 #[inline(always)]
 fn is_wanted(config: &Config, source: &SourceConfig, header: &mut Header) -> bool {
     let (sample, fields) = (&mut header.sample, config.early_fields);
-    if source.excluded_modes != 0 {
+    if source.corrections != 0 {
+        if source.corrections & SourceConfig::LABEL_AS_STORE != 0 {
+            sample[Field::DataSrc] = sample.data_src().as_store().0;
+        }
         let mode = match is_kernel_address(sample[Field::Ip]) {
             true => SourceConfig::KERNEL,
             false => SourceConfig::USER,
         };
-        if source.excluded_modes & mode != 0 {
+        if source.corrections & mode != 0 {
             return false;
         }
     }

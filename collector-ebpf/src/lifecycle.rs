@@ -27,9 +27,15 @@ fn sched_process_fork(context: RawTracePointContext) -> u32 {
 
 #[raw_tracepoint]
 fn sched_process_exec(context: RawTracePointContext) -> u32 {
-    let pid = process_id(maps::config(), context.arg(0));
+    let config = maps::config();
+    let pid = process_id(config, context.arg(0));
     if maps::process(pid) == process::BEFORE_EXEC {
         maps::set_process(pid, process::SELECTED);
+    }
+    // An `exec` that gains privileges clears some personality flags.
+    let cleared: u32 = Object::at(context.arg(2)).read(config.offsets.exec_cleared_personality);
+    if cleared != 0 && maps::process(pid) == process::SELECTED {
+        tell(&{ Message::PRIVILEGED_EXEC }, size_of::<u64>());
     }
     0
 }

@@ -49,11 +49,22 @@ fn on_sample_shared(context: PerfEventContext, source: usize) {
 fn on_sample(context: PerfEventContext, source: usize) {
     let config = maps::config();
     let source = &config.sources[source % MAX_SOURCES];
-    // Two copies, each with its way of reading compiled in.
-    match config.direct {
-        0 => count::sample(config, source, &read::Live::new(config, &context, false)),
-        _ => count::sample(config, source, &read::Live::new(config, &context, true)),
+    let Some(maps::Local {
+        header,
+        active,
+        copy,
+    }) = maps::local(memory::cpu())
+    else {
+        return;
     };
+    // Two copies, each with its way of reading compiled in.
+    if config.copied_bytes == 0 {
+        let origin = read::Live::through_kfunc(config, &context);
+        count::sample(config, source, header, active, &origin);
+    } else {
+        let origin = read::Live::through_copy(config, &context, copy);
+        count::sample(config, source, header, active, &origin);
+    }
 }
 
 /// Does nothing: the floor that benchmarks measure from.
@@ -66,9 +77,17 @@ fn floor(_context: PerfEventContext) -> u32 {
 /// `BPF_PROG_TEST_RUN`; it is never attached.
 #[raw_tracepoint]
 fn replay(context: RawTracePointContext) -> u32 {
-    if let Some(sample) = maps::REPLAY.get(context.arg(0)) {
+    if let Some(sample) = maps::REPLAY.get(context.arg(0))
+        && let Some(local) = maps::local(memory::cpu())
+    {
         let config = maps::config();
-        count::sample(config, &config.sources[0], sample);
+        count::sample(
+            config,
+            &config.sources[0],
+            local.header,
+            local.active,
+            sample,
+        );
     }
     0
 }

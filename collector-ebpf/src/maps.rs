@@ -8,7 +8,7 @@ use aya_ebpf::helpers::bpf_ringbuf_output;
 use aya_ebpf::macros::btf_map;
 use memlens_common::Sample;
 use memlens_common::config::{AnchorStep, CgroupEntry, Config, Message};
-use memlens_common::table::{Header, MESSAGES_LOST_PAGE, Page, header_page};
+use memlens_common::table::{Header, MESSAGES_LOST_PAGE, Page, SampleCopy, header_page};
 
 const MMAPABLE: usize = BPF_F_MMAPABLE as usize;
 /// Only tracepoints and user space insert, never an NMI, so entries can be made on demand.
@@ -56,16 +56,26 @@ pub fn config() -> &'static Config {
     core::hint::black_box(&CONFIG)
 }
 
-/// This CPU's header, and the value of its `active` word.
+/// This CPU's page of the table.
+pub struct Local {
+    pub header: &'static mut Header,
+    /// The header's word of that name, read once.
+    pub active: u64,
+    pub copy: &'static mut SampleCopy,
+}
+
 #[inline(always)]
-pub fn header(cpu: u64) -> Option<(&'static mut Header, u64)> {
+pub fn local(cpu: u64) -> Option<Local> {
     let header = TABLE.get_ptr_mut(header_page(cpu) as u32)?.cast::<Header>();
-    // SAFETY: A header is plain words and fits in a page. The kernel runs one perf event program
-    // at a time on a CPU. User space writes only the counts of the idle bank, the node of an
-    // offline CPU, and `active`, which is read once, here.
+    // SAFETY: Both are plain words and fit in a page together. The kernel runs one perf event
+    // program at a time on a CPU. User space writes only the counts of the idle bank, the node,
+    // and `active`.
     unsafe {
-        let active = (&raw const (*header).active).read_volatile();
-        Some((&mut *header, active))
+        Some(Local {
+            active: (&raw const (*header).active).read_volatile(),
+            header: &mut *header,
+            copy: &mut *header.add(1).cast(),
+        })
     }
 }
 

@@ -10,9 +10,9 @@ use aya_ebpf::helpers::{self, generated};
 use aya_ebpf::programs::PerfEventContext;
 use bytemuck::Pod;
 use memlens_common::config::KFUNC_PLACEHOLDER;
-use memlens_common::table::{KERNEL_FRAMES, STACK_FRAMES};
+use memlens_common::table::{KERNEL_FRAMES, STACK_FRAMES, SampleCopy};
 
-/// A kernel structure: a pointer with a BTF type if `direct`, otherwise a bare address.
+/// A kernel structure: a pointer that the verifier knows if `direct`, otherwise a bare address.
 #[derive(Clone, Copy)]
 pub struct Object {
     address: *const u8,
@@ -80,6 +80,18 @@ impl Object {
         Self {
             address: self.read::<u64>(offset) as *const u8,
             direct: self.direct,
+        }
+    }
+
+    /// A copy of the first `bytes`. One probe read of many members costs no more than one of one.
+    #[inline(always)]
+    pub fn copied(self, bytes: u64, into: &'static mut SampleCopy) -> Self {
+        let address = into.as_mut_ptr().cast();
+        // SAFETY: The loader makes sure that so many bytes fit.
+        unsafe { generated::bpf_probe_read_kernel(address, bytes as u32, self.address.cast()) };
+        Self {
+            address: address.cast(),
+            direct: true,
         }
     }
 

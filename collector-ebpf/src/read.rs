@@ -3,7 +3,7 @@
 use aya_ebpf::helpers::bpf_get_current_uid_gid;
 use aya_ebpf::programs::PerfEventContext;
 use memlens_common::config::{Config, Offsets};
-use memlens_common::table::{Header, mix};
+use memlens_common::table::{Header, SampleCopy, mix};
 use memlens_common::{DataSrc, Field, FieldSet, PartSet, Sample};
 
 use crate::memory::{self, Object};
@@ -99,13 +99,28 @@ pub struct Live<'a> {
 
 impl<'a> Live<'a> {
     #[inline(always)]
-    pub fn new(config: &'a Config, context: &'a PerfEventContext, direct: bool) -> Self {
-        let event_data = Object::event_data(context, direct);
+    pub fn through_kfunc(config: &'a Config, context: &'a PerfEventContext) -> Self {
+        let event_data = Object::event_data(context, true);
         Self {
             config,
             context,
             event_data,
             data: event_data.follow(DATA),
+        }
+    }
+
+    #[inline(always)]
+    pub fn through_copy(
+        config: &'a Config,
+        context: &'a PerfEventContext,
+        copy: &'static mut SampleCopy,
+    ) -> Self {
+        let event_data = Object::event_data(context, false);
+        Self {
+            config,
+            context,
+            event_data,
+            data: event_data.follow(DATA).copied(config.copied_bytes, copy),
         }
     }
 

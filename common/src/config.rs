@@ -6,7 +6,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::table::Layout;
-use crate::{FieldSet, Marks, PartSet, filter};
+use crate::{Field, FieldSet, Marks, PartSet, filter};
 
 /// How many hardware events one collection can have. Each has its own entry point.
 pub const MAX_SOURCES: usize = 16;
@@ -18,8 +18,8 @@ pub const KFUNC_PLACEHOLDER: u32 = 0x6b66_756e;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Config {
-    /// Nonzero if the sample is read through the kfunc, not with probe reads.
-    pub direct: u64,
+    /// How much of `perf_sample_data` a probe read copies, or 0 to read it through the kfunc.
+    pub copied_bytes: u64,
     /// Nonzero unless every sample is kept, and under one event.
     pub decides: u64,
     /// The fields that decide whether a sample is kept.
@@ -48,8 +48,9 @@ pub struct SourceConfig {
     pub routes: [u64; 3],
     /// The weight parts that the driver writes.
     pub valid: PartSet,
-    /// [`Self::USER`] and [`Self::KERNEL`], for a PMU that cannot leave them out itself.
-    pub excluded_modes: u32,
+    /// What the driver leaves to the program: to exclude [`Self::USER`] or [`Self::KERNEL`], and
+    /// [`Self::LABEL_AS_STORE`].
+    pub corrections: u32,
     pub filter: filter::Program,
 }
 
@@ -58,6 +59,7 @@ impl SourceConfig {
     pub const FILTERED: u64 = 0x101;
     pub const USER: u32 = 1;
     pub const KERNEL: u32 = 2;
+    pub const LABEL_AS_STORE: u32 = 4;
 }
 
 /// Declares each kernel member that the program reads, as the BTF path that leads to it.
@@ -111,6 +113,26 @@ offsets! {
     node_name = "kernfs_node.name",
     cgroup_root = "cgroup.root",
     root_hierarchy = "cgroup_root.hierarchy_id",
+    exec_cleared_personality = "linux_binprm.per_clear",
+}
+
+impl Offsets {
+    /// The length of the start of `perf_sample_data` that holds these fields.
+    pub fn sample_bytes(&self, fields: FieldSet) -> u64 {
+        let members = [
+            (Field::DataSrc, self.sample_data_src),
+            (Field::Weight, self.sample_weight),
+            (Field::Ip, self.sample_ip),
+            (Field::Addr, self.sample_addr),
+            (Field::PhysAddr, self.sample_phys_addr),
+            (Field::PageSize, self.sample_page_size),
+            (Field::CodePageSize, self.sample_code_page_size),
+            (Field::Transaction, self.sample_transaction),
+        ];
+        let used = members.into_iter().filter(|it| fields.contains(it.0));
+        let always = self.sample_flags.max(self.sample_period);
+        used.fold(always, |last, (_, offset)| last.max(offset)) + 8
+    }
 }
 
 /// The states of a pid in the map of processes. Any other is not selected.
@@ -155,5 +177,7 @@ impl Message {
     pub const DRAIN: u64 = 0;
     pub const CGROUP_CREATED: u64 = 1;
     pub const CGROUP_REMOVED: u64 = 2;
+    /// A selected process has run a set-id program. Only `kind` is sent.
+    pub const PRIVILEGED_EXEC: u64 = 3;
     pub const NAME_OFFSET: usize = core::mem::offset_of!(Self, step.name);
 }

@@ -186,6 +186,11 @@ impl DataSrc {
         }
     }
 
+    #[inline(always)]
+    pub const fn as_store(self) -> Self {
+        Self(self.0 & !op::BITS.mask() | op::BITS.place(op::STORE))
+    }
+
     /// The level from whichever encoding the CPU used. See [`Self::missed`].
     #[inline(always)]
     pub const fn level(self) -> Level {

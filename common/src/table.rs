@@ -46,6 +46,9 @@ pub struct Header {
     pub stack: [u64; STACK_FRAMES],
 }
 
+/// Follows the header in its page: room for a copy of the kernel's `perf_sample_data`.
+pub type SampleCopy = [u64; 128];
+
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Counts {
@@ -55,7 +58,7 @@ pub struct Counts {
     pub cells_used: u64,
 }
 
-const _: () = assert!(size_of::<Header>() <= size_of::<Page>());
+const _: () = assert!(size_of::<Header>() + size_of::<SampleCopy>() <= size_of::<Page>());
 
 /// How every cell begins.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -219,6 +222,10 @@ impl Layout {
 
     pub const fn pages(&self) -> u64 {
         self.bank_start(self.cpus, 0)
+    }
+
+    pub const fn bytes(&self) -> u64 {
+        self.pages() * PAGE_BYTES
     }
 
     #[inline(always)]

@@ -68,6 +68,10 @@ static void interrupt(struct perf_event *event, const struct access *access, u64
 	struct perf_sample_data data;
 	struct pt_regs regs;
 
+	if (driver->drops && driver->drops(event, access)) {
+		atomic64_inc(&event->lost_samples);
+		return;
+	}
 	memset(&data, GARBAGE, sizeof(data));
 	perf_sample_data_init(&data, 0, period);
 	make_registers(&regs, instruction_of(access));

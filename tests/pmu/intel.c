@@ -12,6 +12,8 @@ enum {
 	COUNTER_0 = 4,
 	NEEDS_AUX = 8,
 	RETIRE_LATENCY = 16,
+	// E-cores on all but recent stable kernels. The 6.1 guest stands for those.
+	STORES_SAY_LOAD = 32,
 };
 
 #define AUX_EVENT 0x8203
@@ -133,9 +135,11 @@ static void fill(struct perf_event *event, const struct access *access,
 	if (wanted & PERF_SAMPLE_DATA_SRC) {
 		data->data_src.val =
 			is_loads(event) || is_stores(event) ? access->data_src : PERF_MEM_NA;
+		if (is_stores(event) && has_feature(event, STORES_SAY_LOAD))
+			data->data_src.mem_op = PERF_MEM_OP_LOAD;
 		data->sample_flags |= PERF_SAMPLE_DATA_SRC;
 	}
-	if (wanted & (PERF_SAMPLE_ADDR | PERF_SAMPLE_PHYS_ADDR | PERF_SAMPLE_DATA_PAGE_SIZE)) {
+	if (wanted & ADDRESS_FIELDS) {
 		data->addr = access->addr;
 		data->sample_flags |= PERF_SAMPLE_ADDR;
 	}
@@ -258,7 +262,7 @@ const struct design intel_designs[] = {
 		.cpus = SECOND_HALF,
 		.loads = 0x05d0,
 		.stores = 0x06d0,
-		.features = ADAPTIVE | SPLIT_LATENCY,
+		.features = ADAPTIVE | SPLIT_LATENCY | (LINUX_6_1 ? STORES_SAY_LOAD : 0),
 	},
 	{},
 };

@@ -36,6 +36,12 @@ static bool counts(struct perf_event *event, const struct access *access)
 	       ((access->op & PERF_MEM_OP_STORE) && config == design_of(event)->stores);
 }
 
+// A data source of 0 stands for an instruction of a reserved type.
+static bool drops(struct perf_event *event, const struct access *access)
+{
+	return (event->attr.sample_type & PERF_SAMPLE_DATA_SRC) && !access->data_src;
+}
+
 static void fill(struct perf_event *event, const struct access *access,
 		 struct perf_sample_data *data, struct pt_regs *regs)
 {
@@ -51,7 +57,7 @@ static void fill(struct perf_event *event, const struct access *access,
 
 	data->addr = ABSENT;
 	data->sample_flags |= PERF_SAMPLE_ADDR;
-	if ((wanted & (PERF_SAMPLE_ADDR | PERF_SAMPLE_PHYS_ADDR)) && access->addr) {
+	if ((wanted & ADDRESS_FIELDS) && access->addr) {
 		bool hidden = event->attr.exclude_kernel && is_kernel_address(access->addr);
 
 		data->addr = hidden ? 0 : access->addr;
@@ -78,6 +84,7 @@ static const struct driver marking = {
 	.conflict = conflict,
 	.counts = counts,
 	.fill = fill,
+	.drops = drops,
 };
 
 static const struct sysfs_file power8[] = {

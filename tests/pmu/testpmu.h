@@ -14,6 +14,8 @@
 // How far an imprecise instruction address lies past the sampled one.
 #define SKID 4
 #define ABSENT U64_MAX
+// Intel's and POWER's drivers give the data address for any of these.
+#define ADDRESS_FIELDS (PERF_SAMPLE_ADDR | PERF_SAMPLE_PHYS_ADDR | PERF_SAMPLE_DATA_PAGE_SIZE)
 
 // One line of a scenario: an operation that the hardware picked. docs/testing.md lists the fields.
 struct access {
@@ -38,6 +40,8 @@ struct driver {
 	// Writes what the real driver writes, and leaves the rest as it finds it.
 	void (*fill)(struct perf_event *event, const struct access *access,
 		     struct perf_sample_data *data, struct pt_regs *regs);
+	// Whether the driver drops the sample, and counts it as lost.
+	bool (*drops)(struct perf_event *event, const struct access *access);
 	// Whether this sample goes to the ring buffer without meeting the overflow handler.
 	bool (*bypasses)(struct perf_event *event);
 	// For hardware that writes to an AUX buffer and never overflows.

@@ -27,19 +27,17 @@ pub struct Cgroups {
 }
 
 impl Cgroups {
-    /// Every cgroup of this host. Fails if it has no v2 hierarchy.
+    /// Empty until the first [`Self::rescan`]. Fails if this host has no v2 hierarchy.
     pub fn live() -> Result<Self> {
         Ok(Self::of(Hierarchy::find()?, Node::default()))
     }
 
     fn of(hierarchy: Hierarchy, node: Node) -> Self {
-        let mut cgroups = Self {
+        Self {
             hierarchy: Some(hierarchy),
             node,
             ..Self::default()
-        };
-        cgroups.rescan();
-        cgroups
+        }
     }
 
     pub fn hierarchy(&self) -> Option<&Hierarchy> {
@@ -153,7 +151,9 @@ mod tests {
     }
 
     fn cgroups_at(root: &Path) -> Cgroups {
-        Cgroups::of(Hierarchy::at(root), Node::at(root))
+        let mut cgroups = Cgroups::of(Hierarchy::at(root), Node::at(root));
+        cgroups.rescan();
+        cgroups
     }
 
     #[test]

@@ -24,7 +24,7 @@ impl Doctor {
     pub fn run(self) -> Result<ExitCode> {
         let host = Host::this();
         let plan = doctor::plan(&host)?;
-        let started = doctor::start(&[]).map(drop);
+        let started = doctor::start(&[]).map(|it| it.table_bytes());
         let can_start = started.is_ok();
         let topics = doctor::examine(&host, &plan, started);
         let topics: Vec<_> = topics.iter().map(ToString::to_string).collect();

@@ -58,8 +58,8 @@ pub fn plan(host: &Host) -> Result<Plan> {
     Plan::new(host, &wishes)
 }
 
-/// All that can be told from /sys and /proc, and the outcome of a real start, in `started`.
-pub fn examine(host: &Host, plan: &Plan, started: Result<()>) -> Vec<Topic> {
+/// All that can be told from /sys and /proc, and in `started` the size of a real start's table.
+pub fn examine(host: &Host, plan: &Plan, started: Result<u64>) -> Vec<Topic> {
     let topic = |heading, items| Topic { heading, items };
     vec![
         topic("Host", system::facts(host)),

@@ -46,8 +46,13 @@ pub fn facts(host: &Host) -> Vec<Item> {
     ]
 }
 
-pub fn requirements(host: &Host, started: Result<()>) -> Vec<Item> {
-    let started = started.map(|()| "the program loaded and its events opened".to_owned());
+pub fn requirements(host: &Host, started: Result<u64>) -> Vec<Item> {
+    let started = started.map(|bytes| {
+        format!(
+            "the events opened, and the table takes {} KiB of kernel memory",
+            bytes >> 10
+        )
+    });
     vec![
         Item::answer("privileges", privileges(host)),
         Item::answer("kernel BTF", btf(host)),

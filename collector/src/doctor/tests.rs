@@ -39,7 +39,7 @@ fn item(name: &str, changed: (&str, &str)) -> Item {
         fs::write(path, text).unwrap();
     }
     let host = Host::under(root.path());
-    let topics = examine(&host, &plan(&host).unwrap(), Ok(()));
+    let topics = examine(&host, &plan(&host).unwrap(), Ok(1 << 20));
     let mut items = topics.into_iter().flat_map(|topic| topic.items);
     items.find(|item| item.name == name).expect(name)
 }

@@ -79,6 +79,11 @@ impl Topology {
         CpuSet::read(&self.directory.join("possible"))
     }
 
+    /// One more than the highest number that a CPU can have.
+    pub fn slots(&self) -> Result<u32> {
+        Ok(self.possible()?.iter().max().unwrap_or(0) + 1)
+    }
+
     pub fn online(&self) -> Result<CpuSet> {
         CpuSet::read(&self.directory.join("online"))
     }

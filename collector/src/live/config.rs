@@ -41,11 +41,12 @@ impl Needs<'_> {
         let mut config = Box::new(Config::zeroed());
         for (source, event) in config.sources.iter_mut().zip(&plan.events) {
             *source = self.source(event.routes, &event.source);
-            source.excluded_modes = if event.can_exclude_modes {
-                0
-            } else {
-                event.excluded_modes
-            };
+            if !event.can_exclude_modes {
+                source.corrections |= event.excluded_modes;
+            }
+            if event.mislabels_stores {
+                source.corrections |= SourceConfig::LABEL_AS_STORE;
+            }
         }
         if plan.events.is_empty() {
             config.sources[0] = self.source([0; 3], &plan.sources[0]);
@@ -55,29 +56,17 @@ impl Needs<'_> {
             (config.sources.iter()).fold(FieldSet::EMPTY, |all, it| all | it.filter.fields());
         let marks = !self.selection.selects_all() || filtered.contains(Field::CgroupTerms);
         let selects = self.settings.launches_command || !options.tasks.pid.is_empty();
-        let when = |wanted: bool, field: Field| {
-            if wanted {
-                field.into()
-            } else {
-                FieldSet::EMPTY
-            }
-        };
         let latencies = FieldSet::of(&PARTS.map(Part::field));
         let routed = plan.sources.iter().any(|it| it.reports(Facet::Level));
+        let modes = SourceConfig::USER | SourceConfig::KERNEL;
+        let tests_mode = config.sources.iter().any(|it| it.corrections & modes != 0);
 
         let early = filtered
             | when(routed || filtered.contains(Field::Class), Field::DataSrc)
-            | when(
-                config.sources.iter().any(|it| it.excluded_modes != 0),
-                Field::Ip,
-            )
+            | when(tests_mode, Field::Ip)
             | when(marks, Field::Cgroup)
             | when(selects, Field::Pid)
-            | if filtered.intersects(latencies) {
-                latencies
-            } else {
-                FieldSet::EMPTY
-            };
+            | when(filtered.intersects(latencies), latencies);
         let all = self.key_fields
             | Field::Period.into()
             | when(self.key_fields.intersects(Layout::ADDRESSES), Field::Time)
@@ -90,14 +79,13 @@ impl Needs<'_> {
         config.only_included = self.selection.has_inclusions().into();
         config.inherited_terms = self.filter.inherited_terms();
         config.selects_processes = selects.into();
-        config.pid_namespace = fs::metadata("/proc/self/ns/pid").map_or(0, |it| {
-            if it.ino() == INITIAL_PID_NAMESPACE {
-                0
-            } else {
-                it.ino()
-            }
-        });
+        config.pid_namespace = pid_namespace();
+        config.layout = self.layout(valid);
+        config
+    }
 
+    fn layout(&self, parts: PartSet) -> Layout {
+        let (plan, options) = (self.plan, self.settings.options);
         let least = if options.grouping.contention {
             CONTENTION_TABLE
         } else {
@@ -115,16 +103,15 @@ impl Needs<'_> {
             .map(|it| self.new_keys_per_second(it))
             .sum::<u64>()
             / 4;
-        config.layout = Layout::new(&Demand {
+        Layout::new(&Demand {
             fields: self.key_fields,
-            parts: valid,
+            parts,
             chosen: self.latency,
             events: plan.sources.len() as u64,
             cpus: self.cpus.into(),
             cells,
             bytes,
-        });
-        config
+        })
     }
 
     fn source(&self, routes: [u64; 3], shared: &Source) -> SourceConfig {
@@ -138,7 +125,7 @@ impl Needs<'_> {
                 .into_iter()
                 .filter(|&it| shared.measures(it))
                 .collect(),
-            excluded_modes: 0,
+            corrections: 0,
             filter: self.filter.program(&fed, self.host).find_guards(),
         }
     }
@@ -168,6 +155,20 @@ impl Needs<'_> {
     }
 }
 
+fn when(wanted: bool, fields: impl Into<FieldSet>) -> FieldSet {
+    if wanted {
+        fields.into()
+    } else {
+        FieldSet::EMPTY
+    }
+}
+
+/// As in [`Config::pid_namespace`].
+fn pid_namespace() -> u64 {
+    let inode = fs::metadata("/proc/self/ns/pid").map(|it| it.ino()).ok();
+    inode.filter(|&it| it != INITIAL_PID_NAMESPACE).unwrap_or(0)
+}
+
 /// What each CPU's table may take when the user has not said.
 fn table_bytes(least: u64, cpus: u32) -> std::ops::RangeInclusive<u64> {
     let largest = (LARGEST_TABLES / u64::from(cpus)).clamp(USUAL_TABLE, LARGEST_TABLE);
@@ -176,24 +177,71 @@ fn table_bytes(least: u64, cpus: u32) -> std::ops::RangeInclusive<u64> {
 
 #[cfg(test)]
 mod tests {
+    use clap::Parser;
+
     use super::*;
+    use crate::cli::LiveOptions;
+    use crate::hardware::tests::{AUX, INTEL_FORMATS, REDWOOD_COVE, machine};
+    use crate::hardware::{Host, Wishes};
+    use crate::view::View;
+
+    #[derive(Parser)]
+    struct Arguments {
+        #[command(flatten)]
+        options: LiveOptions,
+    }
+
+    /// The plan and the table for a Sapphire Rapids with 512 CPUs, eight of them offline.
+    fn on_a_large_host(arguments: &str) -> (Vec<usize>, Layout) {
+        let cpus = "sys/devices/system/cpu";
+        let root = machine(
+            "6.12.0",
+            &format!("{cpus}/possible 0-511;{cpus}/online 0-99,108-511"),
+            &[("cpu", &[INTEL_FORMATS, REDWOOD_COVE, AUX])],
+        );
+        let host = Host::under(root.path());
+        let options = &Arguments::parse_from(arguments.split(' ')).options;
+        let wishes = Wishes {
+            rate: options.sampling.rate(),
+            ..Wishes::default()
+        };
+        let plan = Plan::new(&host, &wishes).unwrap();
+        let aggregator = options.grouping.aggregator(View::default(), &plan.sources);
+        let needs = Needs {
+            settings: Settings {
+                options,
+                view: View::default(),
+                may_fall_back: false,
+                launches_command: false,
+            },
+            plan: &plan,
+            filter: &options.filtering.filter(None).unwrap(),
+            selection: &options.filtering.selection(None).unwrap(),
+            key_fields: aggregator.fields(),
+            latency: Part::Weight,
+            host: "large",
+            cpus: host.topology.slots().unwrap(),
+        };
+        let opened = |event: &PlannedEvent| event.cpus(&host, None).unwrap().0.len();
+        (
+            plan.events.iter().map(opened).collect(),
+            needs.config().layout,
+        )
+    }
 
     #[test]
     fn a_large_host_needs_under_half_a_mebibyte_for_each_cpu() {
-        let layout = |cells| {
-            Layout::new(&Demand {
-                fields: FieldSet::of(&[Field::DataSrc, Field::Cgroup]),
-                parts: PARTS.into_iter().collect(),
-                chosen: Part::Weight,
-                events: 2,
-                cpus: 512,
-                cells,
-                bytes: table_bytes(USUAL_TABLE, 512),
-            })
-        };
-        assert!(layout(500).pages() * 4096 <= 512 * (385 << 10));
+        let (opened, layout) = on_a_large_host("memlens");
+        assert_eq!((opened, layout.cpus), (vec![504, 504], 512));
+        assert!(layout.bytes() <= 512 * (385 << 10));
         // Half a second of loads and stores, each with a key of its own.
-        assert!(layout(500).hashed_pages * layout(500).cells_per_page >= 1000);
-        assert!(layout(1 << 30).pages() * 4096 <= (256 << 20) + 4096);
+        assert!(layout.hashed_pages * layout.cells_per_page >= 1000);
+        for greedy in ["memlens -F 100000 --by stack,page", "memlens --contention"] {
+            let bytes = on_a_large_host(greedy).1.bytes();
+            assert!(
+                (250 << 20..=(256 << 20) + 4096).contains(&bytes),
+                "{greedy}"
+            );
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use memlens_common::FieldSet;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
@@ -28,20 +28,8 @@ pub struct Events {
 }
 
 impl Events {
-    pub fn new(
-        host: &Host,
-        planned: Vec<PlannedEvent>,
-        fields: FieldSet,
-        chosen_cpus: Option<CpuSet>,
-    ) -> Result<Self> {
-        if let Some(chosen) = &chosen_cpus {
-            let (possible, online) = (host.topology.possible()?, host.topology.online()?);
-            ensure!(
-                chosen.0.is_subset(&possible.0) && !chosen.0.is_disjoint(&online.0),
-                "--cpu {chosen} names CPUs that are not here; those online are {online}"
-            );
-        }
-        Ok(Self {
+    pub fn new(planned: Vec<PlannedEvent>, fields: FieldSet, chosen_cpus: Option<CpuSet>) -> Self {
+        Self {
             planned,
             enclosure: None,
             fields,
@@ -49,7 +37,7 @@ impl Events {
             counters: BTreeMap::new(),
             tasks: Tasks::All,
             device_events: None,
-        })
+        }
     }
 
     /// Opens and enables them all. With `for_command`, they follow only what this thread starts,
@@ -86,6 +74,15 @@ impl Events {
     pub fn follow_enclosure(&mut self, host: &Host, kernel: &Kernel) -> Result<()> {
         let gone = self.enclosure.take_if(|it| it.is_gone()).is_some();
         if gone && matches!(self.tasks, Tasks::Cgroup(_)) && !self.counters.is_empty() {
+            self.open(host, kernel, false)?;
+        }
+        Ok(())
+    }
+
+    /// Samples every task from now on if the events followed a command. The kernel takes such
+    /// events away from a process that gains privileges, and so from all that it starts.
+    pub fn stop_following(&mut self, host: &Host, kernel: &Kernel) -> Result<()> {
+        if self.tasks == Tasks::ThisThread && !self.counters.is_empty() {
             self.open(host, kernel, false)?;
         }
         Ok(())

@@ -12,6 +12,7 @@ mod messages;
 mod processes;
 mod replay;
 mod start;
+mod subject;
 
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant, SystemTime};
@@ -60,6 +61,8 @@ pub struct Collector {
     /// Every sample from before this time has left the kernel.
     flipped_ns: u64,
     paused_since: Option<Instant>,
+    /// The table has been drained since [`Self::tend`] last ran.
+    must_tend: bool,
 }
 
 struct Interval {
@@ -86,6 +89,11 @@ impl Collector {
         &self.sources
     }
 
+    /// The kernel memory that the table takes.
+    pub fn table_bytes(&self) -> u64 {
+        self.table.bytes()
+    }
+
     /// Why page faults stand in for memory accesses, if they do.
     pub fn no_memory_pmu(&self) -> Option<&str> {
         self.no_memory_pmu.as_deref()
@@ -99,6 +107,12 @@ impl Collector {
     /// Keeps the table drained until `deadline`. Returns true, earlier, if one of `wake` is readable.
     pub fn collect_until(&mut self, deadline: Instant, wake: &[BorrowedFd<'_>]) -> Result<bool> {
         loop {
+            if std::mem::take(&mut self.must_tend) {
+                self.tend()?;
+            }
+            if std::mem::take(&mut self.messages.privileged_exec) {
+                self.events.stop_following(&self.host, &self.kernel)?;
+            }
             let next_drain = self.drained + DRAIN_PERIOD;
             let wait = deadline
                 .min(next_drain)
@@ -129,7 +143,6 @@ impl Collector {
             // The summary that follows a deadline drains anyway.
             if filling || (Instant::now() >= next_drain && next_drain < deadline) {
                 self.drain(false)?;
-                self.tend()?;
             }
             if Instant::now() >= deadline {
                 return Ok(false);
@@ -139,12 +152,6 @@ impl Collector {
 
     /// Ends the interval and starts the next, with no gap between them.
     pub fn summary(&mut self) -> Result<Summary> {
-        let summary = self.end_interval()?;
-        self.tend()?;
-        Ok(summary)
-    }
-
-    fn end_interval(&mut self) -> Result<Summary> {
         let (now, wall) = (Instant::now(), SystemTime::now());
         self.drain(true)?;
         self.count_pause(now);
@@ -170,7 +177,7 @@ impl Collector {
     pub fn finish(mut self) -> Result<Summary> {
         self.events.disable()?;
         self.spe.stop();
-        self.end_interval()
+        self.summary()
     }
 
     /// Frees the hardware counters for another profiler.
@@ -189,6 +196,7 @@ impl Collector {
     /// If this fails, the collector stays paused and it can be tried again.
     pub fn resume(&mut self) -> Result<()> {
         if self.paused_since.is_some() {
+            self.table.set_nodes(&self.host, 0..self.cpus);
             self.spe.open(&self.host)?;
             self.events.open(&self.host, &self.kernel, false)?;
             self.count_pause(Instant::now());
@@ -206,7 +214,7 @@ impl Collector {
 
     /// Moves what the program has counted into the aggregator.
     fn drain(&mut self, exactly: bool) -> Result<()> {
-        self.drained = Instant::now();
+        (self.drained, self.must_tend) = (Instant::now(), true);
         self.flipped_ns = now_ns();
         self.table.flip()?;
         self.spe.gather(Flush::Yes, &mut self.interval.counters)?;
@@ -285,9 +293,7 @@ impl Collector {
         }
         self.names.code.follow_cpus(&self.host.topology.online()?)?;
         let reopened = self.events.follow_hotplug(&self.host, &self.kernel)?;
-        for &cpu in &reopened {
-            self.table.set_node(cpu, self.host.topology.node_of(cpu));
-        }
+        self.table.set_nodes(&self.host, reopened.iter().copied());
         self.interval.counters.reopened += reopened.len() as u64 + self.spe.open(&self.host)?;
         Ok(())
     }

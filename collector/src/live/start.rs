@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use memlens_common::Field;
 use memlens_common::config::SourceConfig;
 
@@ -11,17 +11,17 @@ use super::enclosure::Enclosure;
 use super::events::{Events, explain_descriptors, raise_descriptor_limit};
 use super::governor::Governor;
 use super::kernel::{Kernel, Sizes, Table};
-use super::marks::Marker;
 use super::messages::Messages;
+use super::subject::Subject;
 use super::{Collector, Interval, processes};
 use crate::cgroup::Cgroups;
 use crate::cli::LiveOptions;
 use crate::code::Code;
 use crate::filter::Gate;
-use crate::hardware::{Host, Plan, PlannedEvent, Wishes};
+use crate::hardware::{CpuSet, Host, Plan, PlannedEvent, Wishes};
 use crate::spe;
 use crate::spe::live::{Sampler, Setup};
-use crate::summary::{Key, Names, Source, SourceKind};
+use crate::summary::{Names, SourceKind};
 use crate::view::View;
 
 #[derive(Clone, Copy)]
@@ -59,45 +59,13 @@ impl Collector {
         replayed_samples: u32,
     ) -> Result<Self> {
         let options = settings.options;
-        let (mut cgroups, no_cgroups) = match Cgroups::live() {
-            Ok(cgroups) => (cgroups, None),
-            Err(why) => (Cgroups::default(), Some(why)),
-        };
-        let filter = options.filtering.filter(cgroups.hierarchy())?;
-        let selection = options.filtering.selection(cgroups.hierarchy())?;
-        let mut keys = options.grouping.keys(settings.view, &plan.sources);
-        if let Some(why) = no_cgroups {
-            let of_cgroups = |key: &Key| key.fields().contains(Field::Cgroup);
-            if options.grouping.by.iter().any(of_cgroups)
-                || !selection.selects_all()
-                || filter.fields().contains(Field::CgroupTerms)
-            {
-                return Err(why);
-            }
-            keys.retain(|key| !of_cgroups(key));
-            plan.notices.push(format!("{why:#}. Cgroups are left out."));
-        }
-        if options.grouping.by.contains(&Key::Cgroup) && cgroups.are_only_in_v1() {
-            plan.notices.push(
-                "this host keeps its cgroups in v1 hierarchies, which memlens does not read; \
-                 in the v2 hierarchy every task is in /"
-                    .to_owned(),
-            );
-        }
-        filter.check_sources(&plan.sources)?;
-        filter.check_cgroups(cgroups.iter().map(|(_, cgroup)| cgroup))?;
-        selection.check(cgroups.iter().map(|(_, cgroup)| cgroup))?;
-        let mut scope = [options.filtering.describe(), options.tasks.describe()].concat();
-        scope.extend(
-            settings
-                .launches_command
-                .then(|| Source::COMMAND.to_owned()),
-        );
-        for source in &mut plan.sources {
-            source.filter = filter.text().map(str::to_owned);
-            source.scope = (!scope.is_empty()).then(|| scope.join(", "));
-        }
-
+        check_cpus(&host, &plan, options.tasks.cpu.as_ref())?;
+        let Subject {
+            filter,
+            selection,
+            keys,
+            mut cgroups,
+        } = Subject::new(settings, &host, &mut plan)?;
         let latency = (options.grouping.latency.or(plan.latency))
             .unwrap_or_else(|| options.grouping.latency(&plan.sources));
         let aggregator = options.grouping.aggregator(&keys, latency);
@@ -109,7 +77,7 @@ impl Collector {
             spe::live::narrow(event, &mut plan.sources, &filter, &host_name);
         }
         let gate = Gate::new(&filter, &selection);
-        let cpus = host.topology.possible()?.iter().max().unwrap_or(0) + 1;
+        let cpus = host.topology.slots()?;
         let needs = Needs {
             settings,
             plan: &plan,
@@ -127,7 +95,7 @@ impl Collector {
             sources: plan.events.len(),
             replayed_samples,
         };
-        let mut events = Events::new(&host, plan.events, fields, options.tasks.cpu.clone())?;
+        let mut events = Events::new(plan.events, fields, options.tasks.cpu.clone());
         events.enclosure =
             (cgroups.hierarchy()).and_then(|it| Enclosure::find(it, &selection, &events.planned));
 
@@ -138,36 +106,18 @@ impl Collector {
         let existing = (!for_command).then(|| options.tasks.pid.clone());
         let code = Code::live(aggregator.fields(), &host.topology.online()?, existing);
         let mut kernel = Kernel::load(&mut config, sizes, options.sampling.kernel_path)?;
-        let marks = config.marks_cgroups != 0;
-        let mut must_look = false;
-        if fields.contains(Field::Cgroup) {
-            match kernel.trace(["cgroup_mkdir", "cgroup_rmdir"]) {
-                Err(error) if marks => return Err(error),
-                Err(error) => {
-                    must_look = true;
-                    plan.notices
-                        .push(format!("{error:#}. Short-lived cgroups may go unnamed."));
-                }
-                Ok(()) => {}
-            }
-        } else {
-            cgroups = Cgroups::default();
-        }
         if config.selects_processes != 0 {
             processes::select(&mut kernel, &options.tasks.pid, settings.launches_command)?;
         }
-        let mut messages = Messages {
-            ring: kernel.take_map("MESSAGES")?,
-            marker: marks
-                .then(|| Marker::new(&mut kernel, filter, selection))
-                .transpose()?,
-            must_look,
-            removed: 0,
-        };
-        // Cgroups may have come between the first look and the tracepoints.
-        messages.receive(&mut cgroups, true)?;
+        let mut messages = Messages::new(&mut kernel)?;
+        if fields.contains(Field::Cgroup) {
+            let marks = (config.marks_cgroups != 0).then_some((filter, selection));
+            (plan.notices).extend(messages.follow_cgroups(&mut kernel, &mut cgroups, marks)?);
+        } else {
+            cgroups = Cgroups::default();
+        }
         let table = Table::new(&mut kernel, config.layout)?;
-        (0..cpus).for_each(|cpu| table.set_node(cpu, host.topology.node_of(cpu)));
+        table.set_nodes(&host, 0..cpus);
         events.open(&host, &kernel, for_command)?;
         let selects = config.selects_processes != 0 && !spe_events.is_empty();
         let setup = Setup {
@@ -192,6 +142,7 @@ impl Collector {
             drained: Instant::now(),
             flipped_ns: 0,
             paused_since: None,
+            must_tend: false,
             unweighted: options.grouping.unweighted,
             sources: plan.sources,
             notices: plan.notices,
@@ -208,4 +159,25 @@ impl Collector {
             names,
         })
     }
+}
+
+/// Refuses a choice of CPUs on which nothing would be sampled.
+fn check_cpus(host: &Host, plan: &Plan, chosen: Option<&CpuSet>) -> Result<()> {
+    let Some(chosen) = chosen else {
+        return Ok(());
+    };
+    let (possible, online) = (host.topology.possible()?, host.topology.online()?);
+    ensure!(
+        chosen.0.is_subset(&possible.0) && !chosen.0.is_disjoint(&online.0),
+        "--cpu {chosen} names CPUs that are not here; those online are {online}"
+    );
+    let mut served = CpuSet::default();
+    for event in &plan.events {
+        served.0.extend(event.cpus(host, None)?.iter());
+    }
+    ensure!(
+        plan.events.is_empty() || !chosen.0.is_disjoint(&served.0),
+        "--cpu {chosen} names no CPU that has these events; those that do are {served}"
+    );
+    Ok(())
 }

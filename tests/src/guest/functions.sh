@@ -38,9 +38,12 @@ on_cpu() {
     taskset "$(printf %x $mask)" "$@"
 }
 
-# await COMMAND...: waits until the command succeeds.
+# await COMMAND...: waits until the command succeeds, and fails if there is no such command.
 await() {
-    until "$@"; do sleep 0.05; done
+    until "$@"; do
+        [ $? != 127 ] || return 127
+        sleep 0.05
+    done
 }
 
 # Starting a program is slow under emulation, so these two, which are polled, start none.

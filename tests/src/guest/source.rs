@@ -67,7 +67,7 @@ pub mod amd {
 
     /// Linux 6.1 gives only the legacy level bits.
     pub const fn on_linux_6_1(source: u64) -> u64 {
-        source & ((1 << 33) - 1) | 15 << 33
+        source & ((1 << 33) - 1)
     }
 }
 
@@ -80,8 +80,8 @@ pub mod power {
     pub const L3_HIT: u64 = L3 | HIT | SNOOP_HIT;
     /// Marked remote, though it is on the same node.
     pub const OTHER_CORE_HITM: u64 = L2 | REMOTE | SAME_NODE | HIT | SNOOP_HITM;
-    pub const LOCAL_RAM_BEFORE_POWER10: u64 = LEGACY_LOCAL_RAM | HIT;
-    pub const REMOTE_RAM_BEFORE_POWER10: u64 = LEGACY_REMOTE_RAM | HIT;
+    pub const LOCAL_RAM_BEFORE_POWER10: u64 = LEGACY_LOCAL_RAM | HIT | SNOOP_HIT;
+    pub const REMOTE_RAM_BEFORE_POWER10: u64 = LEGACY_REMOTE_RAM | HIT | SNOOP_HIT;
     pub const LOCAL_RAM: u64 = LEGACY_LOCAL_RAM | RAM | HIT | SNOOP_HIT;
     pub const REMOTE_RAM: u64 = LEGACY_REMOTE_RAM | RAM | REMOTE | OTHER_SOCKET | HIT | SNOOP_HIT;
 }

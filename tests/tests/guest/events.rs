@@ -1,10 +1,12 @@
 //! Events are opened as each driver needs them, and `--cpu`, `--all-user` and `--all-kernel` hold.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use memlens_tests::Output;
 use memlens_tests::guest::source::{LOAD, STORE, intel};
 use memlens_tests::guest::{Access, BothKernels, Guest, Kernel, lines};
 use memlens_tests::summary::{counter, key, number, rows, totals};
+use serde_json::Value;
 
 const MODELS: [&str; 6] = [
     "skylake",
@@ -18,6 +20,14 @@ const USER_IP: u64 = 0x40_1000;
 const KERNEL_IP: u64 = 0xffff_ffff_8100_1000;
 
 const RETIRING: &str = "-e cpu/event=0xc4,name=branches/R -e cpu/event=0xc5,name=misses/R";
+
+/// Loads from the shell's stack, from the kernel's code and from nowhere.
+const PAGE_SIZES: &str = r#"
+    pmu skylake; start memlens -I 1h --format json --by page_size
+    stack=$(cut -d ' ' -f 28 /proc/$$/stat)
+    code=0x$(grep -m1 ' T vfs_read$' /proc/kallsyms | cut -d ' ' -f 1)
+    fire "data_src=2 addr=$stack" "data_src=2 addr=$code repeat=2" "data_src=2 addr=8 repeat=4"
+    finish"#;
 
 static GUESTS: BothKernels = BothKernels::new(guest);
 
@@ -38,6 +48,12 @@ fn guest(kernel: Kernel) -> Guest {
     };
     let json = |model: &str, options: &str, files: &str| {
         run(model, &format!("--format json {options}"), files)
+    };
+    let service = |directory: &str, work: &str| {
+        format!(
+            "start memlens --fall-back -c 1 --output-dir {directory}; {work}; finish
+            memlens report {directory} --format json"
+        )
     };
     let mixed = [
         access(LOAD, USER_IP, 30),
@@ -62,7 +78,23 @@ fn guest(kernel: Kernel) -> Guest {
         .step("retire", &json("graniterapids", RETIRING, "retiring"))
         .step("no-retire", &run("sapphirerapids", RETIRING, "retiring"))
         .step("no-ibs", "pmu zen-no-ibs; memlens --duration 100ms")
-        .step("no-ibs-loads", "memlens -e loads --duration 100ms");
+        .step("no-ibs-loads", "memlens -e loads --duration 100ms")
+        .step("fall-back", &service("without-pmu", "workload faults 100"))
+        .step(
+            "no-fall-back",
+            &format!(
+                "pmu skylake; {}",
+                service("with-pmu", "workload fire mixed")
+            ),
+        )
+        .step("pid", &json("skylake", "--by cpu --pid $$", "mixed mixed"))
+        .step("page-size", PAGE_SIZES)
+        .step(
+            "wrong-core",
+            "pmu alderlake; memlens -e cpu_atom/mem-loads/ --cpu 0 -d 100ms",
+        )
+        .file("reserved", "op=2 repeat=3\n")
+        .step("reserved", &json("power8", "", "reserved"));
     for model in MODELS {
         for (step, options) in [
             ("all", "--by op,ip"),
@@ -223,5 +255,93 @@ fn amd_without_ibs_points_at_the_firmware() {
             .says("firmware")
             .says("page faults");
         outputs.step("no-ibs-loads").says("firmware").refusal();
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn a_service_falls_back_when_told_to_and_only_without_a_pmu() {
+    for (_, outputs) in GUESTS.each() {
+        let events = |step| totals(&outputs.step(step).json_lines(), "event", "/samples");
+        let faults = events("fall-back");
+        assert!(
+            faults.len() == 1 && faults["page-faults"] >= 100,
+            "{faults:?}"
+        );
+        assert_eq!(
+            events("no-fall-back"),
+            counts(&[("loads", 35), ("stores", 7)])
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn a_pid_is_followed_on_every_cpu() {
+    for (_, outputs) in GUESTS.each() {
+        let found = totals(&outputs.step("pid").json_lines(), "cpu", "/samples");
+        assert_eq!(found, counts(&[("0", 42), ("1", 42)]));
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn page_sizes_come_from_the_page_tables_or_are_said_to_be_unknown() {
+    let sizes = |output: &Output| totals(&output.json_lines(), "page_size", "/samples");
+    assert_eq!(
+        sizes(&GUESTS.linux_6_12().step("page-size")),
+        counts(&[("4096", 1), ("2097152", 2), ("null", 4)])
+    );
+    let too_late = GUESTS.linux_6_1().step("page-size");
+    assert_eq!(sizes(too_late.says("Linux 6.3")), counts(&[("null", 7)]));
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn choosing_only_cpus_of_the_other_kind_is_refused() {
+    for (_, outputs) in GUESTS.each() {
+        outputs
+            .step("wrong-core")
+            .says("those that do are 1")
+            .refusal();
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn samples_that_the_driver_drops_are_reported_as_lost() {
+    for (_, outputs) in GUESTS.each() {
+        let summaries = outputs.step("reserved").json_lines();
+        assert_eq!(["lost", "seen"].map(|it| counter(&summaries, it)), [3, 0]);
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn each_event_is_reported_as_its_driver_got_it() {
+    for (_, outputs) in GUESTS.each() {
+        for step in MODELS.map(|model| format!("{model}-all")) {
+            let describe = |event: &Value| {
+                let config1 = match number(event, "/config1") {
+                    0 => String::new(),
+                    word => format!(",config1={word:#x}"),
+                };
+                let (pmu, config) = (event["pmu"].as_str().unwrap(), number(event, "/config"));
+                let precise = "p".repeat(number(event, "/precise_ip") as usize);
+                let text = format!("{pmu}/config={config:#x}{config1}/{precise}");
+                (text, number(event, "/freq"))
+            };
+            let events = outputs.events(&step);
+            let sampling = events.iter().filter(|it| it["sampling"] == 1);
+            let summary = outputs.step(&step).json();
+            let reported = summary["sources"].as_array().unwrap().iter().map(|source| {
+                let text = source["opened_as"].as_str().unwrap().to_owned();
+                (text, number(source, "/rate/frequency"))
+            });
+            assert_eq!(
+                reported.collect::<BTreeSet<_>>(),
+                sampling.map(describe).collect()
+            );
+        }
     }
 }

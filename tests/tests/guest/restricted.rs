@@ -8,6 +8,16 @@ use serde_json::json;
 
 static GUESTS: BothKernels = BothKernels::new(guest);
 
+/// The command waits for its scenario until events for every task have replaced its own.
+const SET_ID: &str = r#"
+    cp /usr/bin/workload /tmp/set-id; chgrp 1000 /tmp/set-id; chmod g+s /tmp/set-id; mkfifo later
+    memlens --by cgroup --format json -- /tmp/set-id fire later &
+    exec 3>later
+    reopened() { [ "$(grep -c '"enabled":1.*"task":0' /proc/testpmu/events)" = 12 ]; }
+    await reopened
+    workload fire ten
+    cat ten >&3; exec 3>&-; wait $!"#;
+
 fn as_user(capabilities: &str) -> String {
     format!(
         "/usr/bin/setpriv --reuid 1000 --regid 1000 --clear-groups \
@@ -37,6 +47,8 @@ fn guest(kernel: Kernel) -> Guest {
         ("soft-limit", collect("prlimit --nofile=20:1024")),
         ("hard-limit", format!("prlimit --nofile=20:20 {briefly}")),
         ("no-memlock", collect("prlimit --memlock=0:0")),
+        ("huge-table", format!("{briefly} --table-size 1048576")),
+        ("set-id", SET_ID.to_owned()),
         (
             "no-btf",
             format!("unshare -m sh -c 'mount -t tmpfs none /sys/kernel/btf; {briefly}'"),
@@ -116,6 +128,28 @@ fn running_out_of_descriptors_is_not_blamed_on_permissions() {
 
 #[test]
 #[ignore = "needs QEMU"]
+fn a_table_that_does_not_fit_is_not_blamed_on_permissions() {
+    for (_, outputs) in GUESTS.each() {
+        let output = outputs.step("huge-table");
+        // A gibibyte for each of four CPUs, less what rounding to whole banks leaves over.
+        let refusal = output.says("4194292 KiB").says("--table-size").refusal();
+        assert!(!refusal.contains("CAP_"), "{output}");
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn a_command_that_gains_privileges_is_still_sampled() {
+    for (_, outputs) in GUESTS.each() {
+        assert_eq!(
+            counter(&outputs.step("set-id").json_lines(), "aggregated"),
+            10
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
 fn missing_btf_names_the_kernel_option() {
     for (_, outputs) in GUESTS.each() {
         outputs
@@ -154,8 +188,13 @@ fn cgroup_v1_alone_never_shows_every_container_as_one() {
         .step("scope", "memlens --cgroup /service --duration 100ms")
         .step("by-level", by_level)
         .step("default", "memlens -- sh -c 'cat ten >/proc/testpmu/fire'")
+        .step(
+            "hybrid",
+            "mkdir v2; mount -t cgroup2 none v2; memlens -d 100ms --format json",
+        )
         .boot();
     outputs.step("setup").success();
+    outputs.step("hybrid").says("every task is in /").success();
     outputs.step("by-cgroup").says("v2").refusal();
     outputs.step("scope").says("v2").refusal();
     assert_eq!(

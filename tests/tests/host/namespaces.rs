@@ -1,5 +1,6 @@
 //! memlens inside a container that has its own cgroup, pid and mount namespaces.
 
+use std::fs;
 use std::process::Command;
 
 use memlens_tests::cgroup::{self, TempCgroup};
@@ -37,7 +38,14 @@ impl<'a> Container<'a> {
     }
 
     fn memlens(&self) -> Command {
-        let mut command = self.1.command("nsenter");
+        let mut command = self.enter(self.1);
+        command.arg(memlens_path());
+        command
+    }
+
+    /// The program and its arguments are still to be added.
+    fn enter(&self, cgroup: &TempCgroup) -> Command {
+        let mut command = cgroup.command("nsenter");
         for (option, file) in [
             ("pid", "pid_for_children"),
             ("mount", "mnt"),
@@ -45,7 +53,6 @@ impl<'a> Container<'a> {
         ] {
             command.arg(format!("--{option}=/proc/{}/ns/{file}", self.0.pid()));
         }
-        command.arg(memlens_path());
         command
     }
 }
@@ -71,6 +78,34 @@ fn pids_are_those_of_the_containers_namespace() {
     check(
         totals(&by_filter.catch_up(), "pid", "/samples"),
         &[("1", 600)],
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_nested_namespace_has_the_pids_that_the_outer_one_sees() {
+    let (root, other) = (TempCgroup::create(), TempCgroup::create());
+    let container = Container::start(&root, true);
+    let mut nested = container.enter(&other);
+    nested
+        .args(["unshare", "--pid", "--fork"])
+        .arg(workload_path());
+    let mut nested = Gated::start(nested.args(["faults", "400"]));
+    // The kernel lists a process's pids from the outermost namespace inwards.
+    let members = fs::read_to_string(other.directory().join("cgroup.procs")).unwrap();
+    let outer = members.lines().find_map(|pid| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        let pids = status
+            .lines()
+            .find_map(|line| line.strip_prefix("NSpid:"))?;
+        Some(pids.strip_suffix("\t1")?.rsplit('\t').next()?.to_owned())
+    });
+    let outer = outer.unwrap();
+    let profiler = Profiler::of_faults(container.memlens().args(["--by", "pid", "--pid", &outer]));
+    nested.run();
+    check(
+        totals(&profiler.catch_up(), "pid", "/samples"),
+        &[(&outer, 400)],
     );
 }
 

@@ -6,11 +6,12 @@ mod table;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::{fs, io};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use aya::maps::{Map, MapData};
 use aya::programs::{PerfEvent, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use memlens_common::config::{Config, KFUNC_PLACEHOLDER, MAX_PIDS, Offsets};
+use memlens_common::table::SampleCopy;
 
 use crate::sys::bpf::{Plain, release_free_memory};
 use crate::sys::shared::SharedWords;
@@ -50,15 +51,12 @@ impl Kernel {
     /// Fills in `config`'s offsets, and loads a program for each source.
     pub fn load(config: &mut Config, sizes: Sizes, path: KernelPath) -> Result<Self> {
         let kfunc = read_btf(config)?;
-        let mut loader = EbpfLoader::new();
-        // The object has no relocations against the kernel's types.
-        loader.btf(None);
-        let load = |kfunc| Self::load_object(config, sizes, kfunc, path, loader);
+        let load = |kfunc| Self::load_object(config, sizes, kfunc, path);
         let loaded = match (path, kfunc) {
             (KernelPath::Kfunc, None) => Err(anyhow!("this kernel lacks bpf_cast_to_kern_ctx")),
             (KernelPath::ProbeReads, _) => load(None),
-            (KernelPath::Best, Some(_)) => load(kfunc)
-                .or_else(|_| Self::load_object(config, sizes, None, path, EbpfLoader::new())),
+            // Some JITs cannot call a kfunc, such as POWER's on older kernels.
+            (KernelPath::Best, Some(_)) => load(kfunc).or_else(|_| load(None)),
             _ => load(kfunc),
         };
         release_free_memory();
@@ -70,16 +68,24 @@ impl Kernel {
         sizes: Sizes,
         kfunc: Option<u32>,
         path: KernelPath,
-        loader: EbpfLoader<'_>,
     ) -> Result<Self> {
+        let copied_bytes = match kfunc {
+            Some(_) => 0,
+            None => (config.offsets).sample_bytes(config.early_fields | config.late_fields),
+        };
+        ensure!(
+            copied_bytes <= size_of::<SampleCopy>() as u64,
+            "this kernel's perf_sample_data is too large"
+        );
         let config = Box::new(Plain(Config {
-            direct: kfunc.is_some().into(),
+            copied_bytes,
             ..*config
         }));
         let if_used = |used: u64, entries: u32| if used != 0 { entries } else { 1 };
         let process_pages = (MAX_PIDS / 4096) as u32;
-        let mut loader: EbpfLoader<'_> = loader;
-        let ebpf = loader
+        let ebpf = EbpfLoader::new()
+            // The object has no relocations against the kernel's types.
+            .btf(None)
             .override_global("CONFIG", &*config, true)
             .map_max_entries("TABLE", config.0.layout.pages().try_into()?)
             .map_max_entries(
@@ -97,11 +103,12 @@ impl Kernel {
             .map_max_entries("REPLAY", sizes.replayed_samples.max(1))
             .load(bytemuck::cast_slice(&object_calling(kfunc)))?;
         let mut kernel = Self { ebpf, path };
-        for source in 0..if path == KernelPath::Empty {
+        let programs = if path == KernelPath::Empty {
             1
         } else {
             sizes.sources
-        } {
+        };
+        for source in 0..programs {
             let name = kernel.program_name(source);
             <&mut PerfEvent>::try_from(kernel.program(&name)?)?.load()?;
         }
@@ -218,7 +225,7 @@ fn explain(error: anyhow::Error, config: &Config) -> anyhow::Error {
     let code = error
         .chain()
         .find_map(|it| it.downcast_ref::<io::Error>()?.raw_os_error());
-    let kibibytes = config.layout.pages() * 4;
+    let kibibytes = config.layout.bytes() >> 10;
     match code {
         Some(libc::EPERM) => anyhow!(
             "the kernel refused to load the eBPF program: run memlens with sudo, or give it \

@@ -14,6 +14,7 @@ use memlens_common::{Field, Sample};
 use rustix::thread::{MembarrierCommand, membarrier};
 
 use super::Kernel;
+use crate::hardware::Host;
 use crate::summary::{Bucket, Latency, Observed, Stats};
 use crate::sys::shared::SharedWords;
 
@@ -63,8 +64,16 @@ impl Table {
         &self.words[index as usize * PAGE_WORDS..][..PAGE_WORDS]
     }
 
-    pub fn set_node(&self, cpu: u32, node: u32) {
-        self.page(header_page(cpu.into()))[NODE_WORD].store(node.into(), Relaxed);
+    /// Looks up the NUMA node of each of these CPUs.
+    pub fn set_nodes(&self, host: &Host, cpus: impl IntoIterator<Item = u32>) {
+        for cpu in cpus {
+            let node = host.topology.node_of(cpu);
+            self.page(header_page(cpu.into()))[NODE_WORD].store(node.into(), Relaxed);
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.layout.bytes()
     }
 
     /// Whether the kernel has dropped a message since the last call.
@@ -74,7 +83,8 @@ impl Table {
 
     /// Makes the other bank active. On return no program is still writing to the idle one, and
     /// all that they wrote is visible: they run as RCU readers, and both calls below wait for a
-    /// grace period, which is a full barrier on every CPU.
+    /// grace period, which is a full barrier on every CPU. With one CPU online `membarrier` does
+    /// not wait, and need not: a program is never preempted, so none is running while we are.
     pub fn flip(&mut self) -> Result<()> {
         // The zeros of the last drain must be visible before a program is sent back to them.
         // Its addresses depend on the word that it reads here, which orders its side.
