@@ -1,4 +1,4 @@
-//! Where things are. xtask, which fills the cache, compiles this file too.
+//! Where things are, for the tests and for xtask.
 
 use std::env;
 use std::path::{Path, PathBuf};

@@ -2,6 +2,7 @@
 
 mod filtering;
 mod grouping;
+mod hints;
 mod output;
 mod sampling;
 mod service;
@@ -86,6 +87,11 @@ impl LiveOptions {
 }
 
 impl Cli {
+    /// Exits if the arguments are wrong, or ask for help.
+    pub fn of_this_process() -> Self {
+        <Self as clap::Parser>::try_parse().unwrap_or_else(|error| hints::with_hint(error).exit())
+    }
+
     pub fn run(self) -> Result<ExitCode> {
         match self.verb {
             None => self.collect.run(),

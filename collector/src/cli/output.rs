@@ -1,9 +1,9 @@
 //! What is written, and where.
 
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::builder::{PathBufValueParser, RangedU64ValueParser, TypedValueParser};
 
 use super::GroupingOptions;
 use crate::output::{Format, Output};
@@ -17,10 +17,11 @@ pub struct OutputOptions {
     pub format: Option<Format>,
     /// Write to this file, not to standard output
     #[arg(short, long, value_name = "FILE")]
+    #[arg(value_parser = PathBufValueParser::new().try_map(fitting_name))]
     pub output: Option<PathBuf>,
     /// Show this many rows for each event, and the rest as "(other)"
-    #[arg(long, value_name = "N")]
-    pub top: Option<NonZeroUsize>,
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    pub top: Option<usize>,
 }
 
 impl OutputOptions {
@@ -32,7 +33,7 @@ impl OutputOptions {
     pub fn view(&self, grouping: &GroupingOptions) -> View {
         View {
             overview: grouping.by.is_empty() && self.format().is_for_people(),
-            top: self.top.map(NonZeroUsize::get),
+            top: self.top,
         }
     }
 
@@ -63,5 +64,19 @@ impl OutputOptions {
 
     pub fn open(&self, grouping: &GroupingOptions) -> Result<Output> {
         Output::new(self.format(), self.view(grouping), self.output.as_deref())
+    }
+}
+
+/// Refuses a name that promises what memlens does not write, since the file would get a table.
+fn fitting_name(path: PathBuf) -> Result<PathBuf, &'static str> {
+    let extension = path.extension().map(|it| it.to_ascii_lowercase());
+    match extension.as_ref().and_then(|it| it.to_str()) {
+        _ if Format::from_extension(&path).is_some() => Ok(path),
+        Some("gz" | "zst" | "xz" | "bz2") => Err(
+            "memlens does not compress this file; pipe --format json into a compressor, or save \
+             intervals with --output-dir. A pprof profile is called NAME.pb.gz",
+        ),
+        Some("data") => Err("memlens saves summaries, not a perf.data; call the file NAME.json"),
+        _ => Ok(path),
     }
 }

@@ -3,7 +3,6 @@
 use std::fs;
 use std::io;
 use std::mem::ManuallyDrop;
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::SystemTime;
@@ -122,7 +121,7 @@ impl Diff {
             let sentences = comparison.failures(gate)?.into_iter();
             failures.extend(sentences.map(|it| format!("--fail-if '{gate}': {it}")));
         }
-        let top = self.output.top.map(NonZeroUsize::get);
+        let top = self.output.top;
         let written = destination.append(|out| {
             if format == Format::Json {
                 write_json_line(out, &comparison.json(top, &failures))
