@@ -1,6 +1,7 @@
 //! What systemd, the kubelet and container runtimes encode in a cgroup's path.
 
 const UNIT_SUFFIXES: [&str; 5] = [".service", ".scope", ".socket", ".mount", ".swap"];
+const PODS: &str = "kubepods";
 const CONTAINER_ID_LENGTH: usize = 64;
 
 /// Whether systemd could have made a cgroup of this name.
@@ -25,9 +26,14 @@ pub fn unit(path: &str) -> Option<&str> {
     Some(unescape_unit(inner.unwrap_or(outer)))
 }
 
+/// Whether it lies in the kubelet's tree.
+pub fn is_for_pods(path: &str) -> bool {
+    path.contains(PODS)
+}
+
 /// The UID of the innermost pod, as the kubelet's log directories spell it.
 pub fn pod_uid(path: &str) -> Option<String> {
-    let below_kubepods = &path[path.find("kubepods")?..];
+    let below_kubepods = &path[path.find(PODS)?..];
     below_kubepods.rsplit(['/', ':']).find_map(|name| {
         let (_, uid) = name.trim_end_matches(".slice").rsplit_once("pod")?;
         // The systemd driver writes `_` for `-`. A static pod's UID is a hash with neither.

@@ -15,6 +15,9 @@ pub use pattern::Pattern;
 pub use selection::{Selection, check_matches};
 pub use table::Cgroups;
 
+/// The longest that the kernel shows.
+const MAX_PATH_BYTES: usize = libc::PATH_MAX as usize;
+
 /// A cgroup, with the keys that follow from its path. None means that a key does not apply.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Cgroup {

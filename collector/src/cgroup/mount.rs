@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use procfs::process::MountInfo;
+use rustix::fs::{major, minor};
 
 use super::join;
 
@@ -25,13 +26,18 @@ impl Hierarchy {
     pub fn find() -> Result<Self> {
         let mounts =
             fs::read("/proc/self/mountinfo").context("cannot read /proc/self/mountinfo")?;
-        Self::among(&String::from_utf8_lossy(&mounts))
+        // Another file system may have been mounted over it, or over a directory above it.
+        let is_visible = |mount: &MountInfo| {
+            let device = fs::metadata(mount_point(mount)).map(|it| it.dev());
+            device.is_ok_and(|it| format!("{}:{}", major(it), minor(it)) == mount.majmin)
+        };
+        Self::among(&String::from_utf8_lossy(&mounts), is_visible)
     }
 
-    fn among(mountinfo: &str) -> Result<Self> {
+    fn among(mountinfo: &str, is_visible: impl Fn(&MountInfo) -> bool) -> Result<Self> {
         let mut mounts: Vec<MountInfo> = Vec::new();
         for mount in mountinfo.lines().flat_map(MountInfo::from_line) {
-            if mount.fs_type.starts_with("cgroup") {
+            if mount.fs_type.starts_with("cgroup") && is_visible(&mount) {
                 // A later mount hides an earlier one at the same place.
                 mounts.retain(|earlier| earlier.mount_point != mount.mount_point);
                 mounts.push(mount);
@@ -49,7 +55,7 @@ impl Hierarchy {
         };
         let above_namespace = widest.root.starts_with("/..");
         Ok(Self {
-            mount_point: unescape(&widest.mount_point.to_string_lossy()).into(),
+            mount_point: mount_point(widest),
             base: unescape(if above_namespace { "/" } else { &widest.root }),
             above_namespace,
             is_hybrid: mounts.iter().any(|mount| mount.fs_type == "cgroup"),
@@ -129,6 +135,10 @@ fn depth(root: &str) -> i32 {
     names.map(|name| if name == ".." { -1 } else { 1 }).sum()
 }
 
+fn mount_point(mount: &MountInfo) -> PathBuf {
+    unescape(&mount.mount_point.to_string_lossy()).into()
+}
+
 fn unescape(field: &str) -> String {
     let field = field.replace(r"\040", " ").replace(r"\011", "\t");
     field.replace(r"\012", "\n").replace(r"\134", "\\")
@@ -146,7 +156,7 @@ mod tests {
 
     #[track_caller]
     fn check(mountinfo: &str, mount_point: &str, base: &str) {
-        let hierarchy = Hierarchy::among(mountinfo).unwrap();
+        let hierarchy = Hierarchy::among(mountinfo, |_| true).unwrap();
         assert_eq!(hierarchy.mount_point, Path::new(mount_point));
         assert_eq!(hierarchy.base, base);
     }
@@ -164,12 +174,12 @@ mod tests {
         let own = v2("/", "/sys/fs/cgroup");
         check(&(own.clone() + &v2("/../..", "/host")), "/host", "/");
         let hidden = v2("/../..", "/sys/fs/cgroup") + &own;
-        assert!(!Hierarchy::among(&hidden).unwrap().above_namespace);
+        assert!(!Hierarchy::among(&hidden, |_| true).unwrap().above_namespace);
     }
 
     #[test]
     fn refuses_a_host_with_only_v1() {
-        let message = Hierarchy::among(V1).unwrap_err().to_string();
+        let message = Hierarchy::among(V1, |_| true).unwrap_err().to_string();
         assert!(message.contains("only cgroup v1"), "{message}");
     }
 }

@@ -22,7 +22,7 @@ pub struct Node {
     root: PathBuf,
     /// By UID.
     pods: Option<HashMap<String, PodName>>,
-    /// By id. None records a search that found nothing.
+    /// By short id. None records a search that found nothing.
     containers: Option<HashMap<String, Option<Arc<str>>>>,
 }
 
@@ -89,10 +89,15 @@ impl Node {
         let listed = self.containers.get_or_insert_with(|| {
             // The kubelet's name comes last, so that it wins over CRI-O's longer one.
             let names = podman_names(root).chain(kubelet_names(root));
-            names.map(|(id, name)| (id, Some(name))).collect()
+            let short =
+                |(id, name): (String, _)| Some((id.get(..SHORT_ID_LENGTH)?.into(), Some(name)));
+            names.filter_map(short).collect()
         });
         let search = || containerd_name(root, id).or_else(|| docker_name(root, id));
-        listed.entry_ref(id).or_insert_with(search).clone()
+        listed
+            .entry_ref(&id[..SHORT_ID_LENGTH])
+            .or_insert_with(search)
+            .clone()
     }
 }
 
@@ -110,7 +115,8 @@ fn unnamed_container(cgroup: &Cgroup) -> Option<&str> {
     layout::container_id(&cgroup.path).filter(|id| *shown == id[..SHORT_ID_LENGTH])
 }
 
-/// From the links called POD_NAMESPACE_CONTAINER-ID.log.
+/// From the links called POD_NAMESPACE_CONTAINER-ID.log. The kubelet cuts the id of one that would
+/// be longer than 255 bytes.
 fn kubelet_names(root: &Path) -> impl Iterator<Item = (String, Arc<str>)> {
     list(&root.join("var/log/containers")).filter_map(|entry| {
         let (_, container) = entry.strip_suffix(".log")?.rsplit_once('_')?;
@@ -203,6 +209,10 @@ mod tests {
         let store = "var/lib/containers/storage/overlay-containers/containers.json";
         for (file, contents) in [
             ("var/log/containers/web-5d9_shop_my-app-{id}.log", ""),
+            (
+                "var/log/containers/long_shop_my-app-ab12ab12ab12ab1.log",
+                "",
+            ),
             (docker, r#"{"ID": "{id}", "Name": "/my-app"}"#),
             (store, r#"[{"id": "{id}", "names": ["my-app"]}]"#),
             (

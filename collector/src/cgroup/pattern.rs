@@ -5,7 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Cgroup, Hierarchy, layout};
+use super::{Cgroup, Hierarchy, MAX_PATH_BYTES, layout};
+use crate::filter::{is_quote, is_space};
 
 /// Where hosts mount the hierarchy. A recording's host need not be like this one.
 const USUAL_MOUNTS: [&str; 2] = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup"];
@@ -30,24 +31,28 @@ pub enum Pattern {
 impl Pattern {
     /// An argument of `--cgroup` or `--exclude-cgroup`.
     pub fn cgroup(argument: &str, hierarchy: Option<&Hierarchy>) -> Result<Self> {
-        ensure!(!argument.is_empty(), "the name is empty; the root is /");
+        let argument = typed(argument)?;
         // Kubernetes shows a container as RUNTIME://ID.
         if let Some((_, id)) = argument.split_once("://") {
             return Ok(Self::Container(glob(id)?));
         }
-        match argument.contains('/') {
-            true => Ok(Self::Subtree(normal_path(argument, hierarchy)?)),
-            false => Ok(Self::Word(argument.into())),
+        // A shell's completion adds a slash.
+        match argument.trim_end_matches('/') {
+            word if word.contains('/') || ["", ".", "..", "0::"].contains(&word) => {
+                Ok(Self::Subtree(normal_path(argument, hierarchy)?))
+            }
+            word => Ok(Self::Word(word.into())),
         }
     }
 
     pub fn exact(argument: &str, hierarchy: Option<&Hierarchy>) -> Result<Self> {
-        Ok(Self::Exact(normal_path(argument, hierarchy)?))
+        Ok(Self::Exact(normal_path(typed(argument)?, hierarchy)?))
     }
 
-    /// NAMESPACE/GLOB, or a glob for every namespace.
+    /// NAMESPACE/GLOB, NAMESPACE/ for all of its pods, or a glob for every namespace.
     pub fn pod(argument: &str) -> Result<Self> {
-        let (namespace, name) = match argument.split_once('/') {
+        let (namespace, name) = match typed(argument)?.split_once('/') {
+            Some((namespace, "")) => (Some(glob(namespace)?), glob("*")?),
             Some((namespace, name)) => (Some(glob(namespace)?), glob(name)?),
             None => (None, glob(argument)?),
         };
@@ -71,12 +76,17 @@ impl Pattern {
         let fits = |glob: &glob::Pattern, name: Option<&str>| name.is_some_and(|n| glob.matches(n));
         match self {
             Self::Exact(exact) => path == exact,
-            Self::Subtree(top) => Path::new(path).starts_with(top),
+            Self::Subtree(top) => {
+                (path.strip_prefix(top.trim_end_matches('/'))).is_some_and(|below| {
+                    below.starts_with('/') || below.is_empty() && !path.is_empty()
+                })
+            }
+            Self::Word(word) if cgroup.container.as_deref() == Some(word) => true,
+            Self::Word(word) if !path.contains(word) => false,
             Self::Word(word) => {
                 let mut names = path.split('/').map(layout::unescape_unit);
                 path.split('/').nth(1) == Some(word)
                     || names.any(|name| is_unit_called(name, word))
-                    || cgroup.container.as_deref() == Some(word)
                     || self.container_id(path).is_some()
             }
             Self::Unit(glob) => {
@@ -102,8 +112,10 @@ impl Pattern {
             _ => return None,
         };
         // Shorter ones, such as `db`, are more likely names.
-        let is_prefix = |id: &&str| prefix.len() >= 3 && id.starts_with(prefix);
-        layout::container_ids(path).find(is_prefix)
+        if prefix.len() < 3 || !layout::is_hex(prefix) || !path.contains(prefix) {
+            return None;
+        }
+        layout::container_ids(path).find(|id| id.starts_with(prefix))
     }
 
     /// Whether a match extends to every descendant.
@@ -117,8 +129,19 @@ fn is_unit_called(name: &str, word: &str) -> bool {
     (has_suffix && name == word) || name.strip_suffix(".service") == Some(word)
 }
 
+/// Without the spaces and quotes that come along when a name is pasted.
+fn typed(argument: &str) -> Result<&str> {
+    let name = argument.trim_matches(|it| is_space(it) || is_quote(it));
+    ensure!(!name.is_empty(), "the name is empty");
+    ensure!(
+        name.len() <= MAX_PATH_BYTES,
+        "a name has at most {MAX_PATH_BYTES} bytes"
+    );
+    Ok(name)
+}
+
 fn glob(text: &str) -> Result<glob::Pattern> {
-    glob::Pattern::new(text).context("not a valid glob")
+    glob::Pattern::new(typed(text)?).context("not a valid glob")
 }
 
 fn normal_path(argument: &str, hierarchy: Option<&Hierarchy>) -> Result<String> {

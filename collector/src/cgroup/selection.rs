@@ -8,6 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{Cgroup, Hierarchy, Pattern, last_component, layout};
 
 const SUGGESTIONS: usize = 5;
+/// How much of an argument is shown, and compared with other names.
+const SHOWN_BYTES: usize = 300;
 
 /// Selects everything by default. An exclusion wins over an inclusion.
 #[derive(Clone, Debug, Default)]
@@ -53,6 +55,16 @@ impl Selection {
         arguments.any(|it| !matches!(it.pattern, Pattern::Pod { .. }))
     }
 
+    pub fn has_pods(&self) -> bool {
+        (self.included.iter()).any(|it| matches!(it.pattern, Pattern::Pod { .. }))
+    }
+
+    /// Whether it may turn out to be a wanted pod, or get one as a child. A new pod has no name
+    /// until the kubelet has written it down and we have read it.
+    pub fn awaits_pod(&self, cgroup: &Cgroup) -> bool {
+        cgroup.namespace.is_none() && self.has_pods() && layout::is_for_pods(&cgroup.path)
+    }
+
     /// The paths below which all that is included lies, now and later, if there are such.
     pub fn subtrees(&self) -> Option<Vec<&str>> {
         let paths = self.included.iter().map(|it| match &it.pattern {
@@ -90,11 +102,15 @@ fn arguments(
     parse: impl Fn(&str) -> Result<Pattern>,
 ) -> Result<Vec<Argument>> {
     let argument = |value: &String| {
-        let label = format!("{option} {value:?}");
+        let label = format!("{option} {:?}", beginning(value));
         let pattern = parse(value).with_context(|| label.clone())?;
         Ok(Argument { label, pattern })
     };
     values.iter().map(argument).collect()
+}
+
+fn beginning(text: &str) -> &str {
+    &text[..text.floor_char_boundary(SHOWN_BYTES)]
 }
 
 /// Fails, with the nearest names, unless `pattern` has a clear meaning among `cgroups`.
@@ -113,12 +129,20 @@ pub fn check_matches(label: &str, pattern: &Pattern, cgroups: &[&Cgroup]) -> Res
     let (kind, wanted) = wanted(pattern);
     let names = cgroups.iter().flat_map(|cgroup| name(pattern, cgroup));
     let names: BTreeSet<_> = names.collect();
-    let mut ranked: Vec<_> = names.iter().map(|it| (likeness(&wanted, it), it)).collect();
+    let wanted = beginning(&wanted).to_lowercase();
+    let ranked = names
+        .iter()
+        .map(|it| (likeness(&wanted, &it.to_lowercase()), it));
+    let mut ranked: Vec<_> = ranked.collect();
     ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
     if let Some(&(best, _)) = ranked.first() {
         let near = ranked.iter().take_while(|(score, _)| *score >= best * 0.7);
         let near = lines(near.map(|(_, name)| name.as_str()));
-        bail!("{label} matches no {kind}; the nearest are:{near}");
+        let hint = match kind == "cgroup" && wanted.contains(['*', '?']) {
+            true => " (it takes no glob, but --filter 'unit == GLOB' does)",
+            false => "",
+        };
+        bail!("{label} matches no {kind}{hint}; the nearest are:{near}");
     }
     match pattern {
         Pattern::Pod { .. } | Pattern::Namespace(_) => {
@@ -229,6 +253,9 @@ mod tests {
             "0::/system.slice/nginx.service",
             "nginx.service",
             "nginx",
+            "nginx.service/",
+            " nginx.service\r\n",
+            "\u{201c}/system.slice/nginx.service\u{201d}\u{a0}",
         ] {
             assert_eq!(select(&[nginx], &[], &[]).unwrap(), [5, 6], "{nginx}");
         }
@@ -236,6 +263,7 @@ mod tests {
             assert_eq!(select(&[container], &[], &[]).unwrap(), [8], "{container}");
         }
         assert_eq!(select(&["batch"], &[], &["shop/w*"]).unwrap(), [1, 2, 9]);
+        assert_eq!(select(&[], &[], &["shop/"]).unwrap(), [9]);
         assert_eq!(select(&["/batch"], &[], &[]).unwrap(), [1, 2]);
     }
 
@@ -249,14 +277,22 @@ mod tests {
     fn explains_what_matches_nothing_or_too_much() {
         let errors = [
             select(&["ngnix.service"], &[], &[]),
+            select(&["NGINX"], &[], &[]),
+            select(&["nginx.*"], &[], &[]),
+            select(&[" "], &[], &[]),
             select(&[], &["/night"], &[]),
             select(&["abc"], &[], &[]),
             select(&[], &[], &["shop/wbe-*"]),
         ];
-        let messages = errors.map(|result| format!("{}\n", result.unwrap_err()));
+        let messages = errors.map(|result| format!("{:#}\n", result.unwrap_err()));
         expect![[r#"
             --cgroup "ngnix.service" matches no cgroup; the nearest are:
               /system.slice/nginx.service
+            --cgroup "NGINX" matches no cgroup; the nearest are:
+              /system.slice/nginx.service
+            --cgroup "nginx.*" matches no cgroup (it takes no glob, but --filter 'unit == GLOB' does); the nearest are:
+              /system.slice/nginx.service
+            --cgroup " ": the name is empty
             --exclude-cgroup "/night" matches no cgroup; the nearest are:
               /batch/night\u{1b}[2J
             --cgroup "abc" is the start of 2 container ids; give more of it:
@@ -266,5 +302,13 @@ mod tests {
               shop/web-5d9
         "#]]
         .assert_eq(&messages.concat());
+        let long = format!(
+            "{:#}",
+            select(&[&"a/".repeat(50_000)], &[], &[]).unwrap_err()
+        );
+        assert!(
+            long.ends_with("at most 4096 bytes") && long.len() < 400,
+            "{long}"
+        );
     }
 }

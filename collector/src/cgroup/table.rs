@@ -7,7 +7,7 @@ use anyhow::Result;
 use hashbrown::{HashMap, HashSet};
 
 use super::node::{Node, lacks_names};
-use super::{Cgroup, Hierarchy, join, last_component};
+use super::{Cgroup, Hierarchy, MAX_PATH_BYTES, join, last_component};
 
 /// The kubelet and the runtimes write a name down shortly before or after they make its cgroup.
 const NAMING_PATIENCE: Duration = Duration::from_secs(10);
@@ -77,10 +77,15 @@ impl Cgroups {
     }
 
     /// Takes the kernel's word of a new cgroup. Its path starts at the real root, which a cgroup
-    /// namespace hides, so only the last component is used.
+    /// namespace hides, so only the last component is used. One that lies too deep goes by its
+    /// parent's path.
     pub fn created(&mut self, id: u64, parent_id: u64, kernel_path: &str) {
         if let Some(parent) = self.get(parent_id) {
-            self.insert(id, &join(&parent.path, last_component(kernel_path)));
+            let mut path = join(&parent.path, last_component(kernel_path));
+            if path.len() > MAX_PATH_BYTES {
+                path.truncate(parent.path.len());
+            }
+            self.insert(id, &path);
         }
     }
 
@@ -165,6 +170,17 @@ mod tests {
         cgroups.created(u64::MAX, inode(&parent), "/hidden/by/namespace/a/b/c");
         assert_eq!(&*cgroups.get(u64::MAX).unwrap().path, "/a/b/c");
         assert_eq!(&*cgroups.get(inode(root.path())).unwrap().path, "/");
+    }
+
+    #[test]
+    fn nesting_without_end_does_not_grow_paths_without_end() {
+        let (mut cgroups, name) = (Cgroups::default(), "x".repeat(99));
+        cgroups.insert(0, "/");
+        (1..1000).for_each(|id| cgroups.created(id, id - 1, &name));
+        assert_eq!(
+            *cgroups.get(999).unwrap().path,
+            format!("/{name}").repeat(40)
+        );
     }
 
     #[test]

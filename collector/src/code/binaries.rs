@@ -79,7 +79,9 @@ impl Binaries {
         });
         let found = entry.binary.as_mut().and_then(read);
         // Checked afterwards, since a write may come in mid-read.
-        let spoiled = entry.binary.take_if(|binary| !binary.is_intact());
+        let spoiled = entry
+            .binary
+            .take_if(|it| found.is_some() && !it.is_intact());
         entry.used = Instant::now();
         self.spent += entry.used - began;
         if Some(entry.bytes()) > before {

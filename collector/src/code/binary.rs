@@ -99,10 +99,13 @@ impl Binary {
         Some(self.symbols.as_ref()?.find(address)?.0)
     }
 
-    /// The symbol at an offset in the file or past a segment's end, and the distance from its start.
+    /// The global at an offset in the file or past a segment's end, and the distance from its start.
     pub fn variable(&self, offset: u64) -> Option<(String, u64)> {
         let symbols = self.symbols.as_ref()?;
-        let addresses = self.main.elf.data_addresses(offset);
+        let elf = &self.main.elf;
+        let addresses = elf
+            .data_addresses(offset)
+            .filter(|&it| elf.code_section(it).is_none());
         let mut found = addresses.filter_map(|address| symbols.find(address));
         found.next().filter(|_| found.next().is_none())
     }

@@ -1,6 +1,5 @@
 //! Gives places their names, and remembers the recent ones.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -57,7 +56,7 @@ impl Place {
                 backing: Backing::File { file, bias },
             } => {
                 // A 32-bit process has a vDSO that is not ours.
-                let foreign = address >> 32 == 0 && file.path == Path::new(VDSO);
+                let foreign = address >> 32 == 0 && *file.label == *VDSO;
                 (!foreign).then_some((*pid, file, address.wrapping_add(*bias)))
             }
             _ => None,
@@ -94,10 +93,17 @@ impl CodeName {
 /// A file's serial number, or none for the kernel, and an offset.
 type Spot = (Option<u64>, u64);
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Text {
+    SourceLine,
+    Global,
+}
+
 #[derive(Default)]
 struct Cache {
     code: HashMap<Spot, CodeName>,
-    lines: HashMap<Spot, Option<Arc<str>>>,
+    /// Source lines and globals.
+    texts: HashMap<(Spot, Text), Option<Arc<str>>>,
     bytes: usize,
 }
 
@@ -152,7 +158,7 @@ impl Naming {
         if !missing.is_empty() {
             let found = |(file, _): &Spot| file.is_none_or(|serial| !missing.contains(&serial));
             self.cache.code.retain(|spot, _| found(spot));
-            self.cache.lines.retain(|spot, _| found(spot));
+            self.cache.texts.retain(|(spot, _), _| found(spot));
         }
     }
 
@@ -228,29 +234,32 @@ impl Naming {
     }
 
     pub fn source_line(&mut self, place: &Place, machine: &Machine) -> Option<Arc<str>> {
-        let (pid, file, offset) = place.in_file()?;
-        let spot = (Some(file.serial), offset);
-        if let Some(line) = self.cache.lines.get(&spot) {
-            return line.clone();
-        }
-        let line = self
-            .binaries
-            .with(file, pid, machine, |binary| binary.source_line(offset));
-        let line = line.map(Arc::from);
-        self.cache.make_room(&line);
-        self.cache.lines.insert(spot, line.clone());
-        line
+        self.text(place, Text::SourceLine, machine)
     }
 
     pub fn data_symbol(&mut self, place: &Place, machine: &Machine) -> Option<Arc<str>> {
-        let (name, offset) = match place {
-            Place::Kernel(address) => self.kernel.variable(*address, machine)?,
-            _ => {
-                let (pid, file, offset) = place.in_file()?;
-                (self.binaries).with(file, pid, machine, |binary| binary.variable(offset))?
+        match place {
+            Place::Kernel(address) => {
+                Some(with_offset(self.kernel.variable(*address, machine)?).into())
             }
-        };
-        Some(format!("{name}+{offset:#x}").into())
+            _ => self.text(place, Text::Global, machine),
+        }
+    }
+
+    fn text(&mut self, place: &Place, kind: Text, machine: &Machine) -> Option<Arc<str>> {
+        let (pid, file, offset) = place.in_file().filter(|(_, file, _)| file.has_code())?;
+        let key = ((Some(file.serial), offset), kind);
+        if let Some(text) = self.cache.texts.get(&key) {
+            return text.clone();
+        }
+        let text = self.binaries.with(file, pid, machine, |binary| match kind {
+            Text::SourceLine => binary.source_line(offset),
+            Text::Global => binary.variable(offset).map(with_offset),
+        });
+        let text = text.map(Arc::from);
+        self.cache.make_room(&text);
+        self.cache.texts.insert(key, text.clone());
+        text
     }
 
     pub fn mapping(&self, place: &Place) -> Option<Arc<str>> {
@@ -270,4 +279,8 @@ impl Naming {
         };
         Some(label.clone())
     }
+}
+
+fn with_offset((name, offset): (String, u64)) -> String {
+    format!("{name}+{offset:#x}")
 }

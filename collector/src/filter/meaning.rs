@@ -19,8 +19,13 @@ const EVERY_NUMBER: RangeInclusive<u64> = 0..=u64::MAX;
 
 pub fn term(word: &Word) -> Result<&'static Term, Mistake> {
     Term::find(&fold(word.text)).ok_or_else(|| match word.text.parse::<Key>() {
+        Ok(Key::MemNode) => word.mistake(
+            "A filter sees only a sample's physical address. Its node is looked up after counting, \
+             since a node's memory can lie in any number of ranges. Use --by mem_node, or filter \
+             by locality == remote-node, level == cxl or phys_addr.",
+        ),
         Ok(key) => word.mistake(format!(
-            "The kernel does not know a sample's {key}, which is looked up later. \
+            "A filter sees only a sample's addresses, and its {key} is looked up after counting. \
              Use --by {key}, or filter by ip, addr or phys_addr."
         )),
         Err(_) => {

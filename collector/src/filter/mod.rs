@@ -22,7 +22,7 @@ use self::condition::{Condition, Fact};
 pub use self::gate::Gate;
 use self::mistake::{Mistake, unknown};
 use self::syntax::{Comparison, Tree};
-pub use self::syntax::{MAX_COMPARISONS, MAX_NESTING};
+pub use self::syntax::{MAX_COMPARISONS, MAX_NESTING, is_quote, is_space};
 use self::terms::{Kind, Term};
 use crate::cgroup::{Cgroup, Hierarchy, Pattern, Selection, check_matches};
 use crate::summary::Source;

@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use winnow::ascii::multispace0;
 use winnow::combinator::{alt, delimited, opt, preceded};
 use winnow::error::EmptyError;
 use winnow::prelude::*;
 use winnow::stream::{LocatingSlice, Location};
-use winnow::token::{take_till, take_while};
+use winnow::token::{one_of, take_till, take_while};
 
 use super::mistake::{Mistake, unknown};
 
@@ -67,6 +66,19 @@ impl<Leaf> std::ops::Not for Tree<Leaf> {
 type Expression<'a> = Tree<Comparison<'a>>;
 type Input<'a> = LocatingSlice<&'a str>;
 
+/// Also those that come along from a page or a document.
+pub fn is_space(character: char) -> bool {
+    character.is_whitespace() || ['\u{200b}', '\u{feff}'].contains(&character)
+}
+
+/// Editors turn straight quotes into curly ones, and not always both.
+const DOUBLE_QUOTES: [char; 4] = ['"', '“', '”', '„'];
+const SINGLE_QUOTES: [char; 3] = ['\'', '‘', '’'];
+
+pub fn is_quote(character: char) -> bool {
+    DOUBLE_QUOTES.contains(&character) || SINGLE_QUOTES.contains(&character)
+}
+
 pub fn parse(text: &str) -> Result<Expression<'_>, Mistake> {
     let mut reader = Reader {
         input: Input::new(text),
@@ -74,7 +86,7 @@ pub fn parse(text: &str) -> Result<Expression<'_>, Mistake> {
         nesting: 0,
     };
     let expression = reader.groups()?;
-    match reader.input.trim_ascii().is_empty() {
+    match reader.input.chars().all(is_space) {
         true => Ok(expression),
         false => Err(reader.expected("`&&`, `||`, `,` or the end")),
     }
@@ -156,10 +168,20 @@ impl<'a> Reader<'a> {
 
     /// Quotes have no escapes, because systemd's names contain backslashes.
     fn value(&mut self) -> Result<Word<'a>, Mistake> {
-        let quoted = |quote: char| delimited(quote, take_till(0.., quote), quote);
-        let ends_word = |it: char| it.is_ascii_whitespace() || ",()&|\"'".contains(it);
-        let value = alt((quoted('"'), quoted('\''), take_till(1.., ends_word)));
-        let expected = match self.input.trim_ascii().starts_with(['"', '\'']) {
+        let quoted = |quotes: &'static [char]| {
+            delimited(one_of(quotes), take_till(0.., quotes), one_of(quotes))
+        };
+        let ends_word = |it: char| is_space(it) || is_quote(it) || ",()&|".contains(it);
+        let value = alt((
+            quoted(&DOUBLE_QUOTES),
+            quoted(&SINGLE_QUOTES),
+            take_till(1.., ends_word),
+        ));
+        let expected = match self
+            .input
+            .trim_start_matches(is_space)
+            .starts_with(is_quote)
+        {
             true => "a closing quote for this one",
             false => "a value",
         };
@@ -187,7 +209,7 @@ impl<'a> Reader<'a> {
     }
 
     fn token(&mut self, parser: impl Parser<Input<'a>, &'a str, EmptyError>) -> Option<Word<'a>> {
-        let mut token = opt(preceded(multispace0, parser.with_span()));
+        let mut token = opt(preceded(take_while(0.., is_space), parser.with_span()));
         let (text, span) = token.parse_next(&mut self.input).ok()??;
         Some(Word { text, span })
     }
@@ -202,8 +224,11 @@ impl<'a> Reader<'a> {
 
     fn expected(&mut self, what: &str) -> Mistake {
         let end = self.input.current_token_start() + self.input.len();
-        let next = self.token(take_till(1.., |it: char| it.is_ascii_whitespace()));
-        let span = next.map_or(end..end, |word| word.span);
-        Mistake::new(span, format!("Expected {what}."))
+        let Some(next) = self.token(take_till(1.., is_space)) else {
+            return Mistake::new(end..end, format!("Expected {what}."));
+        };
+        let odd = next.text.chars().next().filter(|it| !it.is_ascii());
+        let hint = odd.map(|it| format!(" {it:?} is not ASCII; an editor may have put it there."));
+        next.mistake(format!("Expected {what}.{}", hint.unwrap_or_default()))
     }
 }

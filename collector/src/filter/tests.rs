@@ -146,6 +146,18 @@ fn compares_task_names_and_blocks_of_memory() {
 }
 
 #[test]
+fn text_that_passed_through_an_editor_means_the_same() {
+    let mut sample = access(INTEL_L1, 7);
+    sample.set_name(Field::Comm, b"java");
+    let keeping = [
+        "comm == “java”",
+        "comm in (‘a b’, \"java”)",
+        "\u{feff}comm\u{a0}==\u{a0}java\u{a0}&&\r\n\tweight == 7\u{200b}",
+    ];
+    check(sample, &keeping, &["comm != „java“"]);
+}
+
+#[test]
 fn shows_each_mistake() {
     let sources = [source("loads", &[Part::Weight])];
     let texts = [
@@ -159,6 +171,8 @@ fn shows_each_mistake() {
         "comm == '世界' or pid == 1",
         "comm > a",
         "symbol == main",
+        "mem_node == 1",
+        "weight ≥ 5",
         "weight > 5, ins_lat > 5",
         "blocked == data",
         "event == lods",
@@ -208,7 +222,15 @@ fn shows_each_mistake() {
 
           symbol == main
           ^^^^^^
-        The kernel does not know a sample's symbol, which is looked up later. Use --by symbol, or filter by ip, addr or phys_addr.
+        A filter sees only a sample's addresses, and its symbol is looked up after counting. Use --by symbol, or filter by ip, addr or phys_addr.
+
+          mem_node == 1
+          ^^^^^^^^
+        A filter sees only a sample's physical address. Its node is looked up after counting, since a node's memory can lie in any number of ranges. Use --by mem_node, or filter by locality == remote-node, level == cxl or phys_addr.
+
+          weight ≥ 5
+                 ^
+        Expected an operator, such as == or in. '≥' is not ASCII; an editor may have put it there.
 
           weight > 5, ins_lat > 5
                       ^^^^^^^

@@ -2,7 +2,8 @@
 //!
 //! A new cgroup takes its parent's marks. A path that has more than its parent becomes an anchor,
 //! which the kernel recognises by name, so a service that restarts is selected from its first
-//! instruction.
+//! instruction. A pod never returns under its path, so new ones count until their names are known,
+//! and those that were not wanted are dropped as the table is drained.
 
 use anyhow::{Context, Result};
 use aya::maps::{HashMap, MapData};
@@ -11,11 +12,11 @@ use memlens_common::Marks;
 use memlens_common::config::{AnchorStep, CgroupEntry};
 
 use super::kernel::{Kernel, MAX_MARKED_CGROUPS};
-use crate::cgroup::{Cgroups, Selection};
+use crate::cgroup::{Cgroup, Cgroups, Selection};
 use crate::filter::Filter;
 use crate::sys::bpf::Plain;
 
-/// Pods never return under the same path, so their anchors only pile up. Past this many, a new
+/// Containers never return under the same path, so their anchors only pile up. Past this many, a new
 /// cgroup is marked when user space hears of it.
 const MAX_ANCHORS: usize = 16_384;
 
@@ -48,12 +49,9 @@ impl Marker {
             };
             let (parent, _) = cgroup.path.rsplit_once('/').unwrap_or_default();
             let parent = cgroups.describe(if parent.is_empty() { "/" } else { parent });
-            let inherited = self
-                .filter
-                .marks(&self.selection, &parent)
-                .passed_on(self.filter.inherited_terms());
-            let marks = self.filter.marks(&self.selection, &cgroup);
-            if marks != inherited && self.anchors.len() < MAX_ANCHORS {
+            let inherited = self.marks(&parent).passed_on(self.filter.inherited_terms());
+            let marks = self.marks(&cgroup);
+            if marks.union(inherited) != inherited && self.anchors.len() < MAX_ANCHORS {
                 self.anchor(cgroup.path.trim_end_matches('/'), Some(marks))?;
             }
         }
@@ -66,16 +64,31 @@ impl Marker {
             .filter_map(|id| Some((id, cgroups.get(id)?)))
         {
             let entry = CgroupEntry {
-                marks: self.filter.marks(&self.selection, cgroup),
+                marks: self.marks(cgroup),
                 anchor: self.number(&cgroup.path),
             };
             if entry != CgroupEntry::default() {
                 (self.entries.insert(id, Plain(entry), 0)).with_context(|| {
                     format!("cannot select or exclude more than {MAX_MARKED_CGROUPS} cgroups")
                 })?;
+            } else if self.selection.has_pods() {
+                self.forget(id);
             }
         }
         Ok(())
+    }
+
+    fn marks(&self, cgroup: &Cgroup) -> Marks {
+        let mut marks = self.filter.marks(&self.selection, cgroup);
+        if self.selection.awaits_pod(cgroup) {
+            marks.scope |= Marks::INCLUDED;
+        }
+        marks
+    }
+
+    /// Whether the kernel counted this cgroup's samples only because it might be a wanted pod.
+    pub fn was_unwanted(&self, cgroups: &Cgroups, id: u64) -> bool {
+        self.selection.has_pods() && !self.selection.selects(cgroups.get(id))
     }
 
     /// The kernel does this itself, but we may have marked the cgroup after it was gone.

@@ -15,7 +15,7 @@ use crate::filter::Filter;
 
 pub struct Messages {
     ring: RingBuf<MapData>,
-    marker: Option<Marker>,
+    pub marker: Option<Marker>,
     /// The tracepoints could not be attached, so new cgroups are found by looking.
     pub must_look: bool,
     /// Cgroups removed since names were last given.

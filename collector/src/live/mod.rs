@@ -18,6 +18,7 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
+use memlens_common::Field;
 use memlens_common::table::Layout;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::time::{ClockId, clock_gettime};
@@ -236,6 +237,13 @@ impl Collector {
                     cell.stats.scale(scales[cell.event]);
                 }
                 match cell.key {
+                    Some(key)
+                        if (self.messages.marker.as_ref()).is_some_and(|it| {
+                            it.was_unwanted(&self.names.cgroups, key.sample[Field::Cgroup])
+                        }) =>
+                    {
+                        counters.filtered += cell.stats.samples;
+                    }
                     Some(key) => self.aggregator.add_cell(cell.event, key, cell.stats),
                     None => self.aggregator.add_overflow(cell.event, cell.stats),
                 }

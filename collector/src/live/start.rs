@@ -83,7 +83,10 @@ impl Collector {
             plan: &plan,
             filter: &filter,
             selection: &selection,
-            key_fields: aggregator.fields(),
+            key_fields: match selection.has_pods() {
+                true => aggregator.fields() | Field::Cgroup.into(),
+                false => aggregator.fields(),
+            },
             latency,
             host: &host_name,
             cpus,

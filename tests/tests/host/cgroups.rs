@@ -1,10 +1,9 @@
 //! Known numbers of page faults in cgroups that nest, come late, go and come back.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::process::Command;
 
-use memlens_tests::cgroup::TempCgroup;
+use memlens_tests::cgroup::{self, TempCgroup};
 use memlens_tests::profiler::Profiler;
 use memlens_tests::programs::memlens_path;
 use memlens_tests::summary::{counter, totals};
@@ -168,51 +167,6 @@ fn a_container_is_selected_by_the_start_of_its_id() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_pod_is_followed_when_it_is_replaced() {
-    let stage = Stage::new();
-    let logs = tempfile::tempdir().unwrap();
-    // In the kubelet's order: the pod's cgroup, its log directory, then a container.
-    let schedule = |number: u32, name: &str| {
-        let uid = format!("{number:08}-9b3a-4d6e-8f21-0a5b6c7d8e9f");
-        let slice = format!("kubepods.slice/kubepods-pod{}.slice", uid.replace('-', "_"));
-        let pod = stage.top.child(&slice);
-        let directory = logs.path().join(format!("pods/{name}_{uid}"));
-        fs::create_dir_all(&directory).unwrap();
-        let container = pod.child(&format!("cri-containerd-{number:064}.scope"));
-        (container, pod, directory)
-    };
-    let first = schedule(1, "shop_web-aaa");
-    let mut command = Command::new("unshare");
-    command.args([
-        "--mount",
-        "sh",
-        "-c",
-        r#"mount --bind "$0" /var/log && exec "$@""#,
-    ]);
-    command.arg(logs.path()).arg(memlens_path());
-    let profiler =
-        Profiler::of_faults(command.args(["--pod", "shop/web-*", "--by", "namespace,pod"]));
-
-    stage.fault_in(&first.0, 100);
-    fs::remove_dir(&first.2).unwrap();
-    drop(first);
-    let later = [(2, "shop_web-bbb"), (3, "shop_db-0"), (4, "test_web-ccc")];
-    let later = later.map(|(number, name)| schedule(number, name));
-    let mut summaries = profiler.catch_up();
-    later.iter().for_each(|pod| stage.fault_in(&pod.0, 200));
-    summaries.extend(profiler.catch_up());
-    check(
-        totals(&summaries, "pod", "/samples"),
-        &[("web-aaa", 100), ("web-bbb", 200)],
-    );
-    check(
-        totals(&summaries, "namespace", "/samples"),
-        &[("shop", 300)],
-    );
-}
-
-#[test]
-#[ignore = "needs root"]
 fn two_thousand_cgroups_are_told_apart() {
     let stage = Stage::new();
     let many: Vec<_> = (0..2000)
@@ -257,6 +211,21 @@ fn a_name_that_matches_nothing_is_refused_with_near_matches() {
         let output = memlens().args(["-e", "page-faults"]).args(arguments).run();
         assert!(output.refusal().contains(service.name()), "{output}");
     }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_hierarchy_under_another_mount_is_not_mistaken_for_it() {
+    let mut command = Command::new("unshare");
+    let script = r#"mount -t tmpfs none "$0" && exec "$@""#;
+    command
+        .args(["--mount", "sh", "-c", script])
+        .arg(cgroup::mount())
+        .arg(memlens_path());
+    let output = command
+        .args(["-e", "page-faults", "--by", "cgroup", "--", "true"])
+        .run();
+    assert!(output.refusal().contains("cgroup"), "{output}");
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod collecting;
 mod doctor;
 mod expressions;
 mod namespaces;
+mod pods;
 mod processes;
 mod recorded_code;
 mod report;
