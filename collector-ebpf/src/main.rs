@@ -46,24 +46,18 @@ fn on_sample_shared(context: PerfEventContext, source: usize) {
 }
 
 #[inline(always)]
-fn on_sample(context: PerfEventContext, source: usize) {
+fn on_sample(context: PerfEventContext, source: usize) -> Option<()> {
     let config = maps::config();
     let source = &config.sources[source % MAX_SOURCES];
-    let Some(maps::Local {
-        header,
-        active,
-        copy,
-    }) = maps::local(memory::cpu())
-    else {
-        return;
-    };
     // Two copies, each with its way of reading compiled in.
     if config.copied_bytes == 0 {
         let origin = read::Live::through_kfunc(config, &context);
-        count::sample(config, source, header, active, &origin);
+        let local = maps::local(memory::cpu())?;
+        count::sample(config, source, local.header, local.active, &origin)
     } else {
-        let origin = read::Live::through_copy(config, &context, copy);
-        count::sample(config, source, header, active, &origin);
+        let local = maps::local(memory::cpu())?;
+        let origin = read::Live::through_copy(config, &context, local.copy);
+        count::sample(config, source, local.header, local.active, &origin)
     }
 }
 

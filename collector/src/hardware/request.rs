@@ -61,8 +61,10 @@ impl RawEvent {
         let (pmu, terms, modifiers) = match *text.split('/').collect::<Vec<_>>() {
             [bare] => {
                 let (name, modifiers) = bare.split_once(':').unwrap_or((bare, ""));
-                if name.is_empty() {
+                if name.trim().is_empty() {
                     return Err("the event has no name".to_owned());
+                } else if name.contains(['=', ',']) {
+                    return Err("terms need a PMU, and must stand between two slashes".to_owned());
                 }
                 (None, name, modifiers)
             }

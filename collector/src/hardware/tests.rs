@@ -305,3 +305,10 @@ fn a_missing_pmu_is_explained_and_a_named_event_never_falls_back() {
     "#]],
     );
 }
+
+#[test]
+fn an_event_without_a_pmu_is_one_name() {
+    for text in ["name=x", " :p", "period=5", "name=x:p"] {
+        assert!(EventRequest::parse_list(text).is_err(), "{text}");
+    }
+}

@@ -206,7 +206,8 @@ mod tests {
             ..Wishes::default()
         };
         let plan = Plan::new(&host, &wishes).unwrap();
-        let aggregator = options.grouping.aggregator(View::default(), &plan.sources);
+        let keys = options.grouping.keys(View::default(), &plan.sources);
+        let aggregator = options.grouping.aggregator(&keys, Part::Weight);
         let needs = Needs {
             settings: Settings {
                 options,

@@ -136,7 +136,7 @@ impl Counter {
         };
         let before = std::mem::replace(&mut self.last, now);
         // Throttling records that overflow the ring are counted as lost too, but are not samples.
-        if !self.was_throttled {
+        if !std::mem::take(&mut self.was_throttled) {
             counters.lost += now.lost.saturating_sub(before.lost);
         }
         let waited_ns = if shared {

@@ -210,7 +210,7 @@ fn a_reader_that_leaves_ends_the_run_quietly() {
     let mut command = memlens();
     command
         .args(EVERY_FAULT)
-        .args(["-I", "20ms"])
+        .args(["-I", "20ms", "--by", "pid"])
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
