@@ -45,3 +45,18 @@ groups:
         annotations:
           summary: memlens cannot sample memory on a host.
           description: "{{ $labels.instance }}: {{ $labels.reason }}. Run `memlens doctor` there."
+
+      # A collector that has died or stalled exports nothing, or leaves an old textfile that looks
+      # healthy. `up` keeps out the hosts that are no longer targets.
+      - alert: MemlensSilent
+        expr: |
+          time() - last_over_time(memlens_last_interval_timestamp_seconds[1d]) > 600
+          and on (job, instance) up
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: memlens has stopped reporting on a host.
+          description: >-
+            The last interval on {{ $labels.instance }} ended {{ $value | humanizeDuration }} ago.
+            Run `systemctl status memlens` there.

@@ -25,12 +25,12 @@ pub fn parse_address(text: &str) -> Result<SocketAddr> {
     {
         return Ok(SocketAddr::new(address, DEFAULT_PORT));
     }
-    let resolve = |(host, port): (&str, &str)| {
-        let port: u16 = port.parse().ok()?;
-        (host, port).to_socket_addrs().ok()?.next()
-    };
-    (bare.rsplit_once(':').and_then(resolve))
-        .context("give a port, or an address and a port, as in 9477, 0.0.0.0:9477 or [::]:9477")
+    let (host, port) = (bare.rsplit_once(':'))
+        .and_then(|(host, port)| Some((host, port.parse::<u16>().ok()?)))
+        .context("give a port, or an address and a port, as in 9477, 0.0.0.0:9477 or [::]:9477")?;
+    let found = (host, port).to_socket_addrs().ok();
+    (found.and_then(|mut addresses| addresses.next()))
+        .with_context(|| format!("the name {host:?} does not resolve; give an IP address"))
 }
 
 pub struct Endpoint {

@@ -97,16 +97,15 @@ impl Metrics {
         build.push(vec![("version", env!("CARGO_PKG_VERSION").into())], 1.0);
 
         let since_epoch = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).ok();
-        let last_end = self.last_end.and_then(since_epoch).unwrap_or_default();
+        let help = "When the last interval ended.";
+        let mut last = Family::new("last_interval_timestamp_seconds", help, Gauge);
+        if let Some(end) = self.last_end.and_then(since_epoch) {
+            last.push(Vec::new(), end.as_secs_f64());
+        }
         let mut families = vec![
             up,
             build,
-            Family::single(
-                "last_interval_timestamp_seconds",
-                "When the last interval ended.",
-                Gauge,
-                last_end.as_secs_f64(),
-            ),
+            last,
             Family::single(
                 "collector_sampled_seconds",
                 "Time for which the source was sampled.",

@@ -4,6 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use memlens_tests::{Run, memlens, paths, programs};
+use serde_json::json;
 
 #[test]
 #[ignore = "needs promtool"]
@@ -14,7 +15,43 @@ fn the_alert_rules_are_sound() {
         .args(["check", "rules", "--lint-fatal"])
         .arg(rules)
         .run();
-    assert!(output.success().stdout.contains("3 rules found"));
+    assert!(output.success().stdout.contains("4 rules found"));
+}
+
+/// The other rules meet real collectors in the guest's fleet test.
+#[test]
+#[ignore = "needs promtool"]
+fn a_dead_collector_or_a_stale_textfile_raises_an_alert() {
+    let rules = paths::workspace().join("packaging/alerts.yml");
+    let mut series = Vec::new();
+    for (instance, ends, up) in [
+        ("healthy", "0+60x30", "1x30"),
+        ("dead", "0+60x5 stale", "1x5 0x24"),
+        ("textfile", "0x30", "1x30"),
+        ("retired", "0+60x5 stale", "1x5 stale"),
+    ] {
+        let names = ["memlens_last_interval_timestamp_seconds", "up"];
+        series.extend(names.into_iter().zip([ends, up]).map(|(name, values)| {
+            json!({"series": format!("{name}{{job='j',instance='{instance}'}}"), "values": values})
+        }));
+    }
+    let firing = ["dead", "textfile"]
+        .map(|it| json!({"labels": format!("{{instance='{it}'}}"), "value": 1}));
+    let test = json!({"rule_files": [rules], "tests": [{
+        "interval": "1m", "input_series": series,
+        "promql_expr_test": [{
+            "expr": "count by (instance) (ALERTS{alertstate='firing'})",
+            "eval_time": "30m", "exp_samples": firing,
+        }],
+    }]});
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, test.to_string()).unwrap();
+    let mut promtool = Command::new(programs::prometheus_path("promtool"));
+    promtool
+        .args(["test", "rules"])
+        .arg(file.path())
+        .run()
+        .success();
 }
 
 #[test]

@@ -99,7 +99,7 @@ Version: {VERSION}
 Architecture: {architecture}
 Maintainer: {maintainer}
 Installed-Size: {kibibytes}
-Depends: init-system-helpers, passwd
+Depends: init-system-helpers (>= 1.54~), passwd
 Section: admin
 Priority: optional
 Description: always-on memory-access profiler
