@@ -9,7 +9,6 @@ use anyhow::{Result, ensure};
 use super::child::Ending;
 use crate::cli::{LiveOptions, OutputOptions, ServiceOptions, parse_duration};
 use crate::live::Settings;
-use crate::metrics::Metrics;
 use crate::output::Format;
 use crate::service::{Sinks, Supervisor};
 use crate::summary::Key;
@@ -113,8 +112,10 @@ impl Collect {
                 "a pprof profile holds one summary. Save intervals with --output-dir, and make \
                  the profile from them with `memlens report`"
             );
-            let mut output = self.output.open(&self.live.grouping)?;
-            output.metrics = Metrics::new(self.service.limits, true);
+            let mut output = self
+                .output
+                .open(&self.live.grouping)?
+                .live(self.service.limits);
             output.origin.scope = self.live.scope_arguments();
             output.origin.command.clone_from(&self.command);
             sinks.add_output(output)?;

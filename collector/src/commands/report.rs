@@ -50,7 +50,7 @@ impl Report {
             }
             inputs.intervals(&self.files, length, &mut |it| output.write(&it))?;
         } else {
-            let summary = match self.output.format() {
+            let mut summary = match self.output.format() {
                 Format::Html => {
                     let timeline = &mut output.page.timeline;
                     inputs.merged_with(&self.files, Detail::Intervals, |it| timeline.add(it))?
@@ -60,6 +60,7 @@ impl Report {
             if inputs.has_recordings {
                 output.origin.recordings = self.files;
             }
+            summary.sort();
             output.write(&summary)?;
         }
         output.finish()?;

@@ -72,12 +72,21 @@ impl<'a> Grouped<'a> {
     pub fn new(before: &'a Summary, after: &'a Summary, by: &[Key]) -> Result<Self> {
         let wanted = if by.is_empty() { &OVERVIEW[..] } else { &[by] };
         let side = |summary: &'a Summary| {
-            let group = |keys: &[Key]| match summary.by == Key::complete(keys) {
-                true => Ok(Cow::Borrowed(summary)),
-                false => summary.regroup(keys).map(Cow::Owned),
+            let by_source = summary.regroup_unsorted(&[Key::DataSrc]);
+            let whole = by_source.map_or(Cow::Borrowed(summary), Cow::Owned);
+            let group = |keys: &&[Key]| {
+                if !by.is_empty() && summary.by == Key::complete(keys) {
+                    return Ok(Cow::Borrowed(summary));
+                }
+                // Where its few rows have the keys, `whole` saves a pass over all of them.
+                let suffices = keys
+                    .iter()
+                    .all(|it| it.follows_from() == Some(Key::DataSrc));
+                let rows = if suffices { &whole } else { summary };
+                rows.regroup_unsorted(keys).map(Cow::Owned)
             };
-            let whole = group(&[Key::DataSrc]).unwrap_or(Cow::Borrowed(summary));
-            (whole, Vec::from_iter(wanted.iter().map(|keys| group(keys))))
+            let groups = Vec::from_iter(wanted.iter().map(group));
+            (whole, groups)
         };
         let [(before, old), (after, new)] = side_by_side([before, after], side);
         let mut groupings = Vec::new();
@@ -183,17 +192,17 @@ impl<'a> Comparison<'a> {
         Ok(comparison)
     }
 
-    /// Findings first, then by how far the rate moved.
+    /// Findings first, then by how far the rate moved, then by its size.
     fn sort(&mut self) {
         for Event { judge, groups, .. } in &mut self.events {
             let rate = judge.measures()[0];
             for group in groups {
                 group.lines.sort_by_cached_key(|line| {
                     let [old, new] = judge.cells(rate, line.stats()).map(|it| it.number());
-                    let moved = (new.unwrap_or(0.0) - old.unwrap_or(0.0)).abs();
+                    let [old, new] = [old, new].map(Option::unwrap_or_default);
                     let is_finding = matches!(line.verdict, Verdict::Finding(_));
                     // The bits of a positive float order as it does.
-                    std::cmp::Reverse((is_finding, moved.to_bits()))
+                    std::cmp::Reverse((is_finding, (new - old).abs().to_bits(), old.to_bits()))
                 });
             }
         }

@@ -2,21 +2,24 @@
 
 mod open;
 mod query;
+mod stretches;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use self::open::Input;
 pub use self::open::is_recording;
 pub use self::query::Query;
+use self::stretches::Stretches;
 use crate::cgroup::{Cgroup, Cgroups};
-use crate::saved::{Detail, Merger, Reader};
+use crate::saved::{Detail, Merger, Reader, Visit};
 use crate::summary::{Key, Summary};
 
-pub type Visit<'a> = &'a mut dyn FnMut(Summary) -> Result<()>;
+/// `--interval` keeps this many times `--max-rows` in memory, and reads again for the rest.
+const HELD_TABLES: usize = 2;
 
 /// Reads inputs for a query. Its notices go to standard error.
 pub struct Inputs<'a> {
@@ -25,6 +28,7 @@ pub struct Inputs<'a> {
     pub has_recordings: bool,
     described: Cgroups,
     met_cgroups: HashSet<Cgroup>,
+    noticed: HashSet<String>,
 }
 
 impl<'a> Inputs<'a> {
@@ -34,10 +38,11 @@ impl<'a> Inputs<'a> {
             has_recordings: false,
             described: Cgroups::default(),
             met_cgroups: HashSet::new(),
+            noticed: HashSet::new(),
         }
     }
 
-    /// All of `paths` as one summary.
+    /// All of `paths` as one summary, whose rows are in no order.
     pub fn merged(&mut self, paths: &[PathBuf]) -> Result<Summary> {
         self.merged_with(paths, Detail::Totals, |_| {})
     }
@@ -49,12 +54,22 @@ impl<'a> Inputs<'a> {
         detail: Detail,
         mut look: impl FnMut(&Summary),
     ) -> Result<Summary> {
-        let mut total = Total::default();
-        self.each(paths, detail, &mut |summary| {
-            look(&summary);
-            total.add(summary)
-        })?;
-        total.finish().context(NOTHING_IN_RANGE)
+        let from_stdin = paths.iter().filter(|path| open::is_stdin(path)).count();
+        ensure!(from_stdin < 2, "standard input can be read only once");
+        let (mut merger, range) = (Merger::default(), self.query.range);
+        for path in paths {
+            self.read(
+                path,
+                Input::open(path)?,
+                Reader { range, detail },
+                &mut |summary| {
+                    look(&summary);
+                    merger.add(summary)
+                },
+            )?;
+        }
+        self.check_cgroups()?;
+        merger.finish_unsorted().context(NOTHING_IN_RANGE)
     }
 
     /// Visits one summary for each stretch of `length`, which the query has as its interval.
@@ -64,56 +79,40 @@ impl<'a> Inputs<'a> {
         length: Duration,
         visit: Visit<'_>,
     ) -> Result<()> {
-        let mut stretches = BTreeMap::<u128, Total>::new();
-        let mut gather = |summary: Summary| {
-            let middle = summary.start
-                + summary
-                    .end
-                    .duration_since(summary.start)
-                    .unwrap_or_default()
-                    / 2;
-            let since_epoch = middle
-                .duration_since(SystemTime::UNIX_EPOCH)
-                .unwrap_or_default();
-            let stretch = since_epoch.as_nanos() / length.as_nanos();
-            stretches.entry(stretch).or_default().add(summary)
+        // A pipe can be read only once, and a recording is slow to read again.
+        let can_read_again = |path: &PathBuf| open::is_stored(path) && !is_recording(path);
+        let max_rows = match paths.iter().all(can_read_again) {
+            true => self.query.grouping.max_rows.saturating_mul(HELD_TABLES),
+            false => usize::MAX,
         };
-        for path in paths {
-            let input = Input::open(path)?;
-            // One recording's intervals are final as they come, so a pipe is shown as it flows.
-            if paths.len() == 1 && matches!(input, Input::Recording(_)) {
-                self.read(path, input, Detail::Intervals, visit)?;
-                return self.check_cgroups();
+        let mut ranges = vec![self.query.range];
+        while let Some(range) = ranges.pop() {
+            let mut stretches = Stretches::new(length, max_rows);
+            for path in paths {
+                let input = Input::open(path)?;
+                // One recording's intervals are final as they come, so a pipe is shown as it flows.
+                if paths.len() == 1 && matches!(input, Input::Recording(_)) {
+                    self.read(path, input, Reader::intervals(range), visit)?;
+                    return self.check_cgroups();
+                }
+                self.read(path, input, Reader::intervals(range), &mut |it| {
+                    stretches.add(it)
+                })?;
             }
-            self.read(path, input, Detail::Intervals, &mut gather)?;
+            self.check_cgroups()?;
+            ensure!(!stretches.is_empty(), NOTHING_IN_RANGE);
+            ranges.extend(stretches.finish(range, visit)?.into_iter().rev());
         }
-        self.check_cgroups()?;
-        ensure!(!stretches.is_empty(), NOTHING_IN_RANGE);
-        stretches
-            .into_values()
-            .filter_map(Total::finish)
-            .try_for_each(visit)
+        Ok(())
     }
 
-    /// Visits every summary of every input, filtered and grouped, in the order that they are read.
-    pub fn each(&mut self, paths: &[PathBuf], detail: Detail, visit: Visit<'_>) -> Result<()> {
-        let from_stdin = paths.iter().filter(|path| open::is_stdin(path)).count();
-        ensure!(from_stdin < 2, "standard input can be read only once");
-        for path in paths {
-            self.read(path, Input::open(path)?, detail, visit)?;
-        }
-        self.check_cgroups()
-    }
-
-    fn read(&mut self, path: &Path, input: Input, detail: Detail, visit: Visit<'_>) -> Result<()> {
+    fn read(&mut self, path: &Path, input: Input, reader: Reader, visit: Visit<'_>) -> Result<()> {
         let (query, name) = (self.query, open::name(path));
-        let range = query.range;
+        let range = reader.range;
         let mut visit_saved = |summary| visit(self.adapt(summary)?);
         let notices = match input {
-            Input::SavedPath => Reader { range, detail }.read_path(path, &mut visit_saved)?,
-            Input::SavedStream(stream) => {
-                Reader { range, detail }.read(stream, &name, &mut visit_saved)?
-            }
+            Input::SavedPath => reader.read_path(path, &mut visit_saved)?,
+            Input::SavedStream(stream) => reader.read(stream, &name, &mut visit_saved)?,
             Input::Recording(recording) => {
                 let mut in_range =
                     |summary: Summary| match range.selects(summary.start, summary.end) {
@@ -127,7 +126,8 @@ impl<'a> Inputs<'a> {
                 notices.map(|it| format!("{name}: {it}")).collect()
             }
         };
-        notices.iter().for_each(crate::notice);
+        let is_new = |notice: &&String| self.noticed.insert((*notice).clone());
+        notices.iter().filter(is_new).for_each(crate::notice);
         Ok(())
     }
 
@@ -153,7 +153,7 @@ impl<'a> Inputs<'a> {
         if summary.rows.is_empty() && !keys.is_empty() {
             summary.by = Key::complete(&keys);
         } else if !grouping.by.is_empty() || keys.contains(&Key::Host) {
-            summary = summary.regroup(&keys)?;
+            summary = summary.regroup_unsorted(&keys)?;
         }
         if let Some(depth) = grouping.cgroup_depth {
             summary.roll_up_cgroups(depth);
@@ -168,28 +168,3 @@ impl<'a> Inputs<'a> {
 }
 
 const NOTHING_IN_RANGE: &str = "no summary lies in that range of time; widen --since and --until";
-
-/// A sum that costs nothing while it has only one term.
-#[derive(Default)]
-struct Total {
-    only: Option<Summary>,
-    merger: Option<Merger>,
-}
-
-impl Total {
-    fn add(&mut self, summary: Summary) -> Result<()> {
-        if self.only.is_none() && self.merger.is_none() {
-            self.only = Some(summary);
-            return Ok(());
-        }
-        let merger = self.merger.get_or_insert_default();
-        let mut terms = self.only.take().into_iter().chain([summary]);
-        terms.try_for_each(|term| merger.add(term))
-    }
-
-    fn finish(self) -> Option<Summary> {
-        let mut summary = self.only.or_else(|| self.merger?.finish())?;
-        summary.sort();
-        Some(summary)
-    }
-}

@@ -61,11 +61,14 @@ pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-/// A pipe cannot be looked at without being consumed, and counts as none.
+/// Whether it is a file or a directory, which reading does not consume.
+pub fn is_stored(path: &Path) -> bool {
+    !is_stdin(path) && (path.is_file() || path.is_dir())
+}
+
+/// A pipe cannot be looked at, and counts as none.
 pub fn is_recording(path: &Path) -> bool {
-    !is_stdin(path)
-        && (path.is_file() || path.is_dir())
-        && matches!(Input::open(path), Ok(Input::Recording(_)))
+    is_stored(path) && matches!(Input::open(path), Ok(Input::Recording(_)))
 }
 
 /// What messages call the input.

@@ -24,8 +24,8 @@ impl Header {
     pub fn check(&self, summary: &Summary) -> Result<()> {
         ensure!(
             summary.rows.is_empty() || *self == Self::of(summary),
-            "the interval at {} has other keys or another --latency than the first, and a CSV \
-             has one header; choose the keys with --by, or narrow --since and --until",
+            "the interval at {} has other keys than the first, and a CSV has one header; \
+             choose the keys with --by, or narrow --since and --until",
             humantime::format_rfc3339_seconds(summary.start)
         );
         Ok(())

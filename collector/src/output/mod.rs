@@ -67,10 +67,11 @@ pub struct Output {
     view: View,
     destination: Destination,
     is_first: bool,
+    is_live: bool,
     noted: HashSet<String>,
     csv_header: Option<csv::Header>,
     /// Prometheus counters run on from one interval to the next.
-    pub metrics: Metrics,
+    metrics: Metrics,
     pub page: Page,
     pub origin: Origin,
 }
@@ -88,6 +89,7 @@ impl Output {
             view,
             destination,
             is_first: true,
+            is_live: false,
             noted: HashSet::new(),
             csv_header: None,
             metrics: Metrics::new(Limits::default(), false),
@@ -96,16 +98,25 @@ impl Output {
         })
     }
 
+    /// For summaries that this process is collecting now.
+    pub fn live(self, limits: Limits) -> Self {
+        Self {
+            is_live: true,
+            metrics: Metrics::new(limits, true),
+            ..self
+        }
+    }
+
     pub fn write(&mut self, summary: &Summary) -> Result<()> {
         if self.format != Format::Html {
             return self.emit(summary);
         }
-        // A file is replaced at each interval. A stream takes one page, at the end.
+        // Live, a file is replaced at each interval. Otherwise there is one page, at the end.
         let page = self.page.with(summary)?;
         let earlier = std::mem::replace(&mut self.page, page);
-        match self.is_file() {
-            true => self.emit_page().inspect_err(|_| self.page = earlier),
-            false => Ok(()),
+        match self.waits_for_the_end() {
+            false => self.emit_page().inspect_err(|_| self.page = earlier),
+            true => Ok(()),
         }
     }
 
@@ -118,7 +129,7 @@ impl Output {
     }
 
     pub fn waits_for_the_end(&self) -> bool {
-        self.format == Format::Html && !self.is_file()
+        self.format == Format::Html && !(self.is_live && self.is_file())
     }
 
     fn emit_page(&mut self) -> Result<()> {

@@ -24,14 +24,11 @@ impl Page {
             return Ok(Self { total, timeline });
         };
         timeline.add(summary);
-        let mut merger = Merger::default();
-        merger.add(earlier.clone())?;
-        merger.add(summary.clone())?;
-        let mut total = merger.finish();
-        let long = |total: &&mut Summary| total.rows.len() > Aggregator::DEFAULT_MAX_ROWS;
-        if let Some(total) = total.as_mut().filter(long) {
+        let mut total = Merger::join(earlier.clone(), summary.clone())?;
+        if total.rows.len() > Aggregator::DEFAULT_MAX_ROWS {
             total.keep_top(Aggregator::DEFAULT_MAX_ROWS / total.sources.len());
         }
+        let total = Some(total);
         Ok(Self { total, timeline })
     }
 }

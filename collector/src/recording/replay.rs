@@ -19,7 +19,8 @@ use super::timeline::Timeline;
 use super::traces::Stretch;
 use crate::cgroup::Cgroup;
 use crate::filter::Gate;
-use crate::input::{Query, Visit};
+use crate::input::Query;
+use crate::saved::Visit;
 use crate::summary::Key;
 use crate::view::Cell::Count;
 

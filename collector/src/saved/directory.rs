@@ -46,7 +46,8 @@ fn parse_size(text: &str) -> Result<u64> {
 
 /// One summary as a line of JSON in a zstd frame of its own.
 pub fn frame(summary: &Summary) -> Result<Vec<u8>> {
-    let mut encoder = zstd::Encoder::new(Vec::new(), 0)?;
+    // Most bytes are digits, in which higher levels find chance matches that cost more than they save.
+    let mut encoder = zstd::Encoder::new(Vec::new(), 1)?;
     encoder.include_checksum(true)?;
     // Rows resemble their neighbours, so a larger window costs memory and gains little.
     encoder.window_log(17)?;

@@ -39,13 +39,13 @@ pub struct Document {
 
 pub struct Documents<'a> {
     text: Box<dyn BufRead + 'a>,
-    consumed: Rc<Cell<u64>>,
+    consumed: Rc<Consumed>,
     produced: u64,
     /// `consumed` and `produced` when the pending document began.
     before_pending: (u64, u64),
     lines: usize,
     pending: Document,
-    /// The compressed stream ended in the middle of a frame.
+    /// The compressed stream ended in the middle of a frame, or in zeros.
     pub is_cut_short: bool,
 }
 
@@ -56,7 +56,7 @@ impl<'a> Documents<'a> {
         let consumed = Rc::default();
         let input = Counted {
             inner: io::Cursor::new(start.clone()).chain(input),
-            count: Rc::clone(&consumed),
+            consumed: Rc::clone(&consumed),
         };
         let text: Box<dyn Read> = match start.as_slice() {
             ZSTD => Box::new(zstd::Decoder::new(input)?),
@@ -70,7 +70,7 @@ impl<'a> Documents<'a> {
             before_pending: (0, 0),
             lines: 0,
             pending: Document::default(),
-            is_cut_short: false,
+            is_cut_short: start == [0; 4],
         })
     }
 
@@ -78,7 +78,8 @@ impl<'a> Documents<'a> {
     /// they are found without parsing, whether each takes one line or many.
     pub fn next(&mut self) -> Result<Option<Document>> {
         let mut is_closed = self.pending.text.trim_ascii_end().ends_with(b"}");
-        let mut line = Vec::new();
+        // The next summary is likely to be as long as this one.
+        let mut line = Vec::with_capacity(PIECE_BYTES.min(self.pending.text.len() * 9 / 8));
         loop {
             line.clear();
             if !self.read_line(&mut line)? {
@@ -101,7 +102,7 @@ impl<'a> Documents<'a> {
                 };
                 let finished = mem::replace(&mut self.pending, next);
                 if starts_another {
-                    self.before_pending = (self.consumed.get(), self.produced);
+                    self.before_pending = (self.consumed.bytes.get(), self.produced);
                     return Ok(Some(finished));
                 }
             } else if !self.pending.text.is_empty() {
@@ -123,6 +124,7 @@ impl<'a> Documents<'a> {
                 Ok(0) => break,
                 Ok(length) => self.produced += length as u64,
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => self.is_cut_short = true,
+                Err(_) if self.consumed.ends_in_zeros.get() => self.is_cut_short = true,
                 Err(error) => bail!("{error}, after line {}", self.lines - 1),
             }
             let limits = [
@@ -132,7 +134,7 @@ impl<'a> Documents<'a> {
             for ((consumed, produced), limit) in limits {
                 ensure!(
                     self.produced - produced
-                        <= FREE_EXPANSION_BYTES + (self.consumed.get() - consumed) * limit,
+                        <= FREE_EXPANSION_BYTES + (self.consumed.bytes.get() - consumed) * limit,
                     "it expands more than {limit}-fold, which is the limit; if you trust it, \
                      decompress it first"
                 );
@@ -173,15 +175,26 @@ fn check_start(line: &[u8]) -> Result<()> {
     }
 }
 
+/// What has been read of the input, before it is decompressed.
+#[derive(Default)]
+struct Consumed {
+    bytes: Cell<u64>,
+    /// After a power cut, some file systems show zeros for all or part of the last write.
+    ends_in_zeros: Cell<bool>,
+}
+
 struct Counted<R> {
     inner: R,
-    count: Rc<Cell<u64>>,
+    consumed: Rc<Consumed>,
 }
 
 impl<R: Read> Read for Counted<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.inner.read(buffer)?;
-        self.count.update(|count| count + length as u64);
+        self.consumed.bytes.update(|count| count + length as u64);
+        if length > 0 {
+            (self.consumed.ends_in_zeros).set(buffer[..length].ends_with(&[0; 8]));
+        }
         Ok(length)
     }
 }

@@ -10,8 +10,12 @@ use super::ledger::Ledger;
 use crate::summary::json::MAX_SOURCES;
 use crate::summary::{Key, Row, Rows, Source, Summary, Value};
 
+/// A sum, which costs nothing while it has only one term.
 #[derive(Default)]
-pub struct Merger(Option<Total>);
+pub struct Merger {
+    only: Option<Summary>,
+    total: Option<Total>,
+}
 
 struct Total {
     /// Everything but the rows. Events have their plain names until the end.
@@ -25,13 +29,20 @@ struct Total {
 
 impl Merger {
     /// Adds `summary`. If its keys differ, the result keeps those that every summary holds.
-    pub fn add(&mut self, mut summary: Summary) -> Result<()> {
-        let total = self.0.get_or_insert_with(|| Total::like(&summary));
-        total.agree_on_latency(&summary)?;
-        if total.summary.by != summary.by {
-            summary = total.agree_on_keys(&summary)?;
+    pub fn add(&mut self, summary: Summary) -> Result<()> {
+        if self.only.is_none() && self.total.is_none() {
+            self.only = Some(summary);
+            return Ok(());
         }
-        total.add(summary)
+        for mut term in self.only.take().into_iter().chain([summary]) {
+            let total = self.total.get_or_insert_with(|| Total::like(&term));
+            total.agree_on_latency(&term)?;
+            if total.summary.by != term.by {
+                term = total.agree_on_keys(&term)?;
+            }
+            total.add(term)?;
+        }
+        Ok(())
     }
 
     /// Two consecutive intervals as one.
@@ -43,12 +54,22 @@ impl Merger {
     }
 
     pub fn row_count(&self) -> usize {
-        self.0.as_ref().map_or(0, |total| total.rows.count())
+        let only = self.only.as_ref().map_or(0, |it| it.rows.len());
+        self.total.as_ref().map_or(only, |total| total.rows.count())
     }
 
     /// `None` if nothing was added.
     pub fn finish(self) -> Option<Summary> {
-        let mut total = self.0?;
+        let mut summary = self.finish_unsorted()?;
+        summary.sort();
+        Some(summary)
+    }
+
+    /// For a result that will be merged or regrouped again.
+    pub fn finish_unsorted(self) -> Option<Summary> {
+        let Some(mut total) = self.total else {
+            return self.only;
+        };
         let mut summary = total.summary;
         name_apart(&mut summary.sources);
         let events: Vec<_> = (summary.sources.iter().map(|it| Value::text(&it.event))).collect();
@@ -57,7 +78,6 @@ impl Merger {
             row.key[0] = events[row.key[0].as_u64()? as usize].clone();
         }
         total.ledger.settle(&mut summary);
-        summary.sort();
         Some(summary)
     }
 }

@@ -15,5 +15,5 @@ mod time;
 pub use directory::{Directory, Policy};
 pub use documents::recognises;
 pub use merge::Merger;
-pub use read::{Detail, Reader};
+pub use read::{Detail, Reader, Visit};
 pub use time::{TimeRange, parse_rfc3339, parse_time};

@@ -27,9 +27,14 @@ pub struct Reader {
     pub detail: Detail,
 }
 
-type Visit<'a> = &'a mut dyn FnMut(Summary) -> Result<()>;
+pub type Visit<'a> = &'a mut dyn FnMut(Summary) -> Result<()>;
 
 impl Reader {
+    pub fn intervals(range: TimeRange) -> Self {
+        let detail = Detail::Intervals;
+        Self { range, detail }
+    }
+
     /// Visits the summaries in a file, or in the files under a directory. Returns notices.
     pub fn read_path(&self, path: &Path, visit: Visit<'_>) -> Result<Vec<String>> {
         if !path.is_dir() {
@@ -109,16 +114,14 @@ impl Reader {
         )?;
         run.end(visit)?;
         Ok(match unfinished {
-            // A frame cut short is what a crash leaves, and must not keep other files from use.
-            Some(1) if !documents.is_cut_short => {
-                bail!("it ends in the middle of its only summary")
+            // That is what a crash leaves, and must not keep other files from use.
+            _ if documents.is_cut_short => {
+                Some("it is cut short; every finished summary was read".into())
             }
+            Some(1) => bail!("it ends in the middle of its only summary"),
             Some(line) => Some(format!(
                 "the summary at line {line} is cut short, and was left out"
             )),
-            None if documents.is_cut_short => {
-                Some("it is cut short; every finished summary was read".to_owned())
-            }
             None => None,
         })
     }
@@ -150,7 +153,9 @@ impl Run {
     }
 
     fn end(&mut self, visit: Visit<'_>) -> Result<()> {
-        mem::take(&mut self.merger).finish().map_or(Ok(()), visit)
+        mem::take(&mut self.merger)
+            .finish_unsorted()
+            .map_or(Ok(()), visit)
     }
 }
 

@@ -150,7 +150,7 @@ fn a_crash_at_any_byte_loses_only_the_interval_being_written() {
 }
 
 #[test]
-fn zeros_from_a_power_cut_are_removed_at_the_next_start() {
+fn zeros_from_a_power_cut_are_passed_over_and_removed_at_the_next_start() {
     let root = tempfile::tempdir().unwrap();
     save(root.path(), ROOMY, 0..2);
     let file = File::options()
@@ -159,11 +159,28 @@ fn zeros_from_a_power_cut_are_removed_at_the_next_start() {
         .unwrap();
     file.set_len(file.metadata().unwrap().len() + 10_000)
         .unwrap();
+    let only_zeros = "memlens-a-20010101T000000.000000Z.jsonl.zst";
+    fs::write(root.path().join(only_zeros), [0; 100]).unwrap();
+    let (samples, notices) = read(root.path(), Reader::default());
+    assert_eq!((samples, notices.len()), (vec![1, 2], 2));
     save(root.path(), ROOMY, 2..3);
     assert_eq!(
         read(root.path(), Reader::default()),
         (vec![1, 2, 3], vec![])
     );
+}
+
+#[test]
+fn a_frame_that_ends_in_zeros_costs_only_its_own_interval() {
+    let [first, second] = [0, 1].map(|number| directory::frame(&interval(number)).unwrap());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for written in 0..second.len() - 8 {
+        let mut bytes = [&first[..], &second[..written]].concat();
+        bytes.resize(first.len() + second.len(), 0);
+        fs::write(&file, bytes).unwrap();
+        let (samples, notices) = read(file.path(), Reader::default());
+        assert_eq!((samples, notices.len()), (vec![1], 1), "{written}");
+    }
 }
 
 #[test]

@@ -22,7 +22,11 @@ impl TimeRange {
     }
 
     pub fn selects(&self, start: SystemTime, end: SystemTime) -> bool {
-        self.contains(start + end.duration_since(start).unwrap_or_default() / 2)
+        self.contains(Self::middle(start, end))
+    }
+
+    pub fn middle(start: SystemTime, end: SystemTime) -> SystemTime {
+        start + end.duration_since(start).unwrap_or_default() / 2
     }
 
     pub(super) fn contains(&self, time: SystemTime) -> bool {

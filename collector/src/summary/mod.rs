@@ -116,6 +116,12 @@ impl Summary {
 
     /// The same samples grouped by `keys`, with those of their companions that the rows hold.
     pub fn regroup(&self, keys: &[Key]) -> Result<Self> {
+        let mut regrouped = self.regroup_unsorted(keys)?;
+        regrouped.sort();
+        Ok(regrouped)
+    }
+
+    pub fn regroup_unsorted(&self, keys: &[Key]) -> Result<Self> {
         let mut by = Key::complete(keys);
         by.retain(|key| keys.contains(key) || self.holds(*key));
         let readers = by.iter().map(|&key| self.reader(key));
@@ -127,9 +133,7 @@ impl Summary {
             key.extend(readers.iter().map(|read| read(row)));
             rows.add(&key, &row.stats);
         }
-        let mut regrouped = self.with_rows(by, rows.take());
-        regrouped.sort();
-        Ok(regrouped)
+        Ok(self.with_rows(by, rows.take()))
     }
 
     /// A copy that has other rows.

@@ -84,6 +84,9 @@ impl Screen {
         let (seconds, samples) = (summary.duration.as_secs_f64(), summary.samples.seen);
         let (host, samples) = (printable(&summary.host), Cell::Count(samples));
         first.push(format!(" {host}, {seconds:.2} s, {samples} samples, ").into());
+        // The remarks may have no room left for this.
+        let lost = Some(summary.samples.lost).filter(|&lost| lost > 0);
+        first.extend(lost.map(|it| Span::raw(format!("{} lost, ", Cell::Count(it))).bold()));
         let used: usize = first.iter().map(Span::width).sum();
         first.push(fit(&self.title, usize::from(width).saturating_sub(used)).into());
         let source = &state.page.source;
@@ -208,6 +211,7 @@ mod tests {
 
     use super::*;
     use crate::summary::fixture::{self, L3, RAM, loads, summary};
+    use crate::summary::{Key, Value};
     use crate::top::drill::Drill;
 
     #[test]
@@ -223,6 +227,30 @@ mod tests {
                 assert!(!fitted.contains(['\x1b', '\u{202e}']));
             }
         }
+    }
+
+    #[test]
+    fn hostile_names_stay_text_and_losses_show() {
+        let name = "\x1b[2J\u{202e}\n";
+        let mut hostile = summary(1, &[loads(L3, 200, 1)])
+            .regroup(&[Key::Level])
+            .unwrap();
+        hostile.rows[0].key.fill(Value::text(name));
+        (hostile.host, hostile.sources[0].event) = (name.into(), name.into());
+        hostile.samples.lost = 4321;
+        let mut state = State::new(Drill::new(&[Key::Level]), false);
+        state.show(hostile);
+        let mut screen = Screen {
+            title: name.to_owned(),
+            colour: true,
+            scroll: 0,
+        };
+        let mut terminal = Terminal::new(TestBackend::new(120, 24)).unwrap();
+        terminal.draw(|it| screen.draw(it, &mut state)).unwrap();
+        let shown = terminal.backend().to_string();
+        // The host, the title, the event, the bar and the row.
+        assert_eq!(shown.matches(r"\u{1b}[2J").count(), 5, "{shown}");
+        assert!(!shown.contains(['\x1b', '\u{202e}']) && shown.contains("4,321 lost"));
     }
 
     #[test]

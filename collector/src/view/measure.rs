@@ -29,7 +29,7 @@ pub enum Measure {
 
 impl Measure {
     /// Everything, for machines. The columns do not depend on what was measured.
-    pub fn all(summary: &Summary) -> Vec<Self> {
+    pub fn all() -> Vec<Self> {
         use Statistic::{Count, Max, Mean, Min, Percentile, Sum};
         let mut measures = vec![
             Self::Samples,
@@ -41,8 +41,8 @@ impl Measure {
         ];
         for part in Part::ALL {
             measures.extend([Count, Sum, Mean, Min, Max].map(|it| Self::Latency(part, it)));
+            measures.extend([50, 90, 99].map(|it| Self::Latency(part, Percentile(it))));
         }
-        measures.extend([50, 90, 99].map(|it| Self::Latency(summary.latency, Percentile(it))));
         measures
     }
 
@@ -103,6 +103,7 @@ impl Measure {
             Self::LatencyShare => cycles.and_then(|it| share(it, total.cycles(chosen) as f64)),
             Self::EventsPerSecond => rate(Amount::Events),
             Self::CyclesPerSecond => cycles.and_then(|_| rate(Amount::Cycles)),
+            Self::Latency(part, Statistic::Percentile(_)) if part != chosen => None,
             Self::Latency(part, statistic) => statistic.cell(stats, part),
         };
         cell.unwrap_or(Cell::Missing)

@@ -73,13 +73,13 @@ impl Table {
     /// Every key and measure, for machines.
     pub fn all_columns(summary: &Summary) -> impl Iterator<Item = Column> {
         let keys = summary.by.iter().map(|key| Column::text(key.name()));
-        keys.chain((Measure::all(summary).into_iter()).map(|it| it.column(summary, None)))
+        keys.chain((Measure::all().into_iter()).map(|it| it.column(summary, None)))
     }
 
     /// Those columns of every row, one at a time, since there can be millions.
     pub fn all_rows(summary: &Summary) -> impl Iterator<Item = Vec<Cell>> {
         summary.sources.iter().flat_map(move |source| {
-            let (measures, total) = (Measure::all(summary), summary.total(&source.event));
+            let (measures, total) = (Measure::all(), summary.total(&source.event));
             let keys: Vec<_> = (0..summary.by.len()).collect();
             let rows = summary.rows_of(&source.event);
             rows.map(move |row| cells(summary, row, &keys, &measures, &total))

@@ -4,6 +4,7 @@ use std::fs;
 use std::io::Read;
 use std::process::Command;
 
+use memlens_tests::perfdata::{RAM_LOAD, Recording, Sample};
 use memlens_tests::programs::memlens_path;
 use memlens_tests::saved::{lines, random_loads, summary};
 use memlens_tests::{Output, Run, memlens, paths};
@@ -116,6 +117,36 @@ fn hostile_names_stay_text_in_every_format() {
     let saved = report(&hostile, "--format json");
     assert!(!saved.stderr.contains(['\u{1b}', '\u{9b}']), "{saved}");
     assert_eq!(saved.json()["rows"][0]["key"]["cgroup"], name);
+}
+
+#[test]
+fn a_name_that_is_not_utf8_leaves_every_format_valid() {
+    let mut recording = Recording::skylake();
+    recording.exec(1, 7, "bad~~name").sample(&Sample {
+        time: 2,
+        pid: 7,
+        tid: 7,
+        data_src: RAM_LOAD,
+        weight: 200,
+        period: 100,
+        ..Sample::default()
+    });
+    let mut bytes = recording.file();
+    let at = bytes.windows(5).position(|it| it == b"bad~~").unwrap();
+    bytes[at + 3..at + 5].copy_from_slice(b"\xff\x9b");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, bytes).unwrap();
+    for format in FORMATS.into_iter().filter(|&it| it != "pprof") {
+        let mut command = memlens();
+        command
+            .args(["report", "--by=comm", "--format", format])
+            .arg(file.path());
+        let text = String::from_utf8(command.output().unwrap().stdout).unwrap();
+        assert!(
+            text.contains("bad") && !text.contains('\u{9b}'),
+            "{format}: {text}"
+        );
+    }
 }
 
 #[test]

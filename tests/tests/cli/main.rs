@@ -3,8 +3,10 @@
 mod contention;
 mod decode;
 mod filters;
+mod format_1;
 mod formats;
 mod manual;
+mod merged_rates;
 mod mistakes;
 mod report;
 mod saved;

@@ -1,6 +1,5 @@
 //! `memlens report` on saved summaries: merging, time ranges, and files as users save them.
 
-use std::collections::HashMap;
 use std::fs;
 use std::io::Write;
 use std::process::Command;
@@ -8,10 +7,10 @@ use std::process::Command;
 use memlens_tests::programs::memlens_path;
 use memlens_tests::saved::{self, Load, lines, random_loads, summary, time};
 use memlens_tests::summary::{counter, key, number, rows, totals};
-use memlens_tests::{Output, Run, memlens, paths};
+use memlens_tests::{Output, Run, memlens};
 use serde_json::{Value, json};
 
-fn report(input: impl AsRef<[u8]>, options: &str) -> Output {
+pub fn report(input: impl AsRef<[u8]>, options: &str) -> Output {
     let mut command = memlens();
     command
         .args(["report", "-", "--format=json"])
@@ -59,99 +58,6 @@ fn merging_gives_what_one_long_interval_would() {
     assert!((p99 / saved::percentile(&loads, 0.99) as f64 - 1.0).abs() < 0.04);
 }
 
-/// 100 loads of period 1,000 and 50 cycles in ten seconds, which is 10,000 events a second.
-fn steady(host: &str, interval: u64) -> Value {
-    let load = Load {
-        cgroup: "/db".into(),
-        data_src: saved::L3,
-        period: 1000,
-        weight: 50,
-    };
-    summary(host, interval, &vec![load; 100])
-}
-
-/// Each row's events and cycles a second, from the CSV.
-fn rates(summaries: &[Value], options: &str) -> Vec<[f64; 2]> {
-    let mut command = memlens();
-    command.args(["report", "-", "--format=csv"]);
-    let output = (command.args(options.split(' '))).run_with_input(lines(summaries).as_bytes());
-    let mut reader = csv::Reader::from_reader(output.success().stdout.as_bytes());
-    let row = |row: Result<HashMap<String, String>, _>| {
-        let row = row.unwrap();
-        ["events_per_second", "cycles_per_second"].map(|name| row[name].parse().unwrap())
-    };
-    reader.deserialize().map(row).collect()
-}
-
-#[test]
-fn a_host_that_sampled_for_less_time_keeps_its_rate() {
-    let mut fleet = Vec::from_iter((0..9).map(|it| steady("long", it)));
-    fleet.insert(4, steady("short", 4));
-    assert_eq!(rates(&fleet, "--by host"), [[1e4, 5e5]; 2]);
-    assert_eq!(rates(&fleet, "--by level"), [[2e4, 1e6]]);
-    assert_eq!(rates(&fleet, "--by host --top 1"), [[1e4, 5e5]; 2]);
-    assert_eq!(rates(&fleet, "--by level --unweighted"), [[20.0, 1000.0]]);
-    let output = report(lines(&fleet), "--by level");
-    let merged = output.says("10.00 to 90.00 s").json();
-    assert_eq!(rows(&merged)[0]["events"], 1_000_000);
-    assert_eq!(rows(&merged)[0]["events_per_second"], 2e4);
-    let filtered = report(lines(&[merged]), "--filter host==short");
-    assert!(filtered.refusal().contains("--by host"));
-}
-
-#[test]
-fn a_threshold_that_was_set_for_less_time_keeps_its_rate() {
-    let mut day = Vec::from_iter((0..5).map(|it| steady("a", it)));
-    day[4]["sources"][0]["threshold"] = json!(100);
-    assert_eq!(rates(&day, "--by event"), [[1e4, 5e5]; 2]);
-}
-
-#[test]
-fn runs_side_by_side_on_one_host_add_their_rates() {
-    let run = |scope: &str, interval| {
-        let mut run = steady("a", interval);
-        run["sources"][0]["scope"] = json!(scope);
-        run
-    };
-    let together = [run("CPU 0", 0), run("CPU 1", 0)];
-    assert_eq!(rates(&together, "--by event"), [[2e4, 1e6]]);
-    let in_turn = [run("CPUs 0-1", 0), run("CPUs 0-2", 1)];
-    assert_eq!(rates(&in_turn, "--by event"), [[1e4, 5e5]]);
-}
-
-#[test]
-fn merging_in_stages_gives_what_merging_at_once_does() {
-    let mut random = fastrand::Rng::with_seed(3);
-    let piece = |interval| {
-        let host = ["a", "b", "c", "c"][random.usize(..4)];
-        summary(host, interval, &random_loads(interval, 40, 2))
-    };
-    let mut pieces = Vec::from_iter((0..12).map(piece));
-    let at_once = report(lines(&pieces), "").json();
-    assert_eq!(at_once["host"], "3 hosts");
-    for size in [2, 5] {
-        random.shuffle(&mut pieces);
-        let stages = pieces.chunks(size).map(|it| report(lines(it), "").json());
-        assert_eq!(report(lines(&Vec::from_iter(stages)), "").json(), at_once);
-    }
-}
-
-#[test]
-fn diff_sees_no_change_in_a_host_that_only_sampled_for_less_time() {
-    let directory = tempfile::tempdir().unwrap();
-    let side = |name: &str, intervals_of_b| {
-        let a = (0..20).map(|it| steady("a", it));
-        let both = Vec::from_iter(a.chain((0..intervals_of_b).map(|it| steady("b", it))));
-        fs::write(directory.path().join(name), lines(&both)).unwrap();
-        directory.path().join(name)
-    };
-    let mut diff = memlens();
-    diff.arg("diff")
-        .args([side("before", 2), side("after", 20)]);
-    let output = diff.args(["--fail-if", "rate>1%"]).run();
-    assert!(output.success().stdout.contains("No finding"), "{output}");
-}
-
 #[test]
 fn unlike_sources_keep_their_own_rows_however_often_they_are_merged() {
     let mut summaries =
@@ -172,6 +78,31 @@ fn unlike_sources_keep_their_own_rows_however_often_they_are_merged() {
         ["PEBS, over 30 cycles only]", "100 cycles", "IBS", "filter"].map(samples),
         [17, 2, 4, 8]
     );
+}
+
+#[test]
+fn more_intervals_than_fit_in_memory_come_out_whole_and_in_order() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut all = String::new();
+    for (host, intervals) in [("a", 30..90), ("b", 0..50), ("c", 500..510)] {
+        let interval = |it| summary(host, it, &random_loads(it, 200, 30));
+        let text = lines(&Vec::from_iter(intervals.map(interval)));
+        fs::write(directory.path().join(format!("{host}.jsonl")), &text).unwrap();
+        all += &text;
+    }
+    // That holds 1,600 rows, of about 7,000. A pipe is read once, whatever it holds.
+    let options = format!(
+        "-I 20s --max-rows 800 --since {} --until {}",
+        time(3),
+        time(505)
+    );
+    let mut command = memlens();
+    command
+        .args(["report", "--format=json"])
+        .arg(directory.path());
+    let in_passes = command.args(options.split(' ')).run().json_lines();
+    assert_eq!(counter(&in_passes, "seen"), 200 * (60 + 47 + 5));
+    assert_eq!(in_passes, report(all, &options).json_lines());
 }
 
 #[test]
@@ -247,10 +178,14 @@ fn edited_files_read_the_same() {
     ] {
         assert_eq!(report(text, "").json(), expected, "{name}");
     }
-    assert_eq!(
-        report(zstd::encode_all(clean.as_bytes(), 0).unwrap(), "").json(),
-        expected
-    );
+    let compress = |text: &str| zstd::encode_all(text.as_bytes(), 0).unwrap();
+    let joined = Vec::from_iter(clean.split_inclusive('\n').flat_map(compress));
+    for packed in [compress(&clean), joined] {
+        assert_eq!(report(packed, "").json(), expected);
+    }
+    // These objects have their members in alphabetical order, and memlens writes another.
+    let rewritten = report(&clean, "-I 10s").stdout;
+    assert_eq!(report(rewritten, "").json(), expected);
 }
 
 #[test]
@@ -335,29 +270,4 @@ fn input_without_end_is_refused_under_a_memory_cap() {
     }
     let output = capped(r#"{ printf '{"host":"'; cat /dev/zero; } | "$0" report -"#);
     assert!(output.refusal().contains("limit on memory"), "{output}");
-}
-
-/// The sample must never be regenerated. It was saved in a guest, in two intervals, from the
-/// scenario in tests/tests/guest/service.rs, and the numbers here follow from that.
-#[test]
-fn the_kept_sample_of_format_1_is_still_read() {
-    let sample = fs::read(paths::workspace().join("tests/data/saved-format-1.jsonl")).unwrap();
-    let by_level = report(&sample, "--by level").json();
-    let level = |name: &str| {
-        let is_it = |row: &&Value| key(row, "event") == "loads" && key(row, "level") == name;
-        rows(&by_level).iter().find(is_it).unwrap()
-    };
-    let (l3, ram) = (level("L3"), level("RAM"));
-    assert_eq!(
-        (number(l3, "/samples"), number(l3, "/events")),
-        (2 * 30, 2 * 30 * 1000)
-    );
-    assert_eq!(number(l3, "/ins_lat/sum"), 2 * 30 * 90);
-    assert_eq!(l3["weight"]["buckets"], json!([[68, 60, 60_000]]));
-    assert_eq!(number(ram, "/weight/weighted_sum"), 2 * 10 * 5000 * 400);
-    let by_unit = [report(&sample, "--by unit").json()];
-    assert_eq!(
-        totals(&by_unit, "unit", "/samples"),
-        [("db.service".into(), 2 * 45)].into()
-    );
 }

@@ -10,7 +10,7 @@ use memlens_tests::{Run, memlens, programs};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-const HOSTILE: &str = "/=a\"b\\c\nd;e,{f} 7\u{1b}[2J<script>";
+const HOSTILE: &str = "/=a\"b\\c\nd;e,{f}\u{1b}[2J<script> 7";
 
 /// Some loads, and a directory that holds them as `loads.jsonl`.
 fn fixture() -> (Vec<Load>, TempDir) {
@@ -124,10 +124,41 @@ fn go_tool_pprof_reads_the_profile() {
 }
 
 #[test]
+#[ignore = "needs Go"]
+fn pprof_opens_on_an_event_with_samples_and_adds_up_a_fleets_cycles() {
+    let mut fleet = summary("a", 0, &random_loads(1, 1, 1));
+    let (mut idle, loads) = (fleet["sources"][0].clone(), fleet["sources"][0].clone());
+    idle["event"] = json!("idle");
+    fleet["sources"] = json!([idle, loads]);
+    fleet["rows"][0]["weight"]["weighted_sum"] = json!(8_000_000_000_000_000_000_u64);
+    let directory = TempDir::new().unwrap();
+    let text = lines(&[fleet.clone(), fleet]);
+    fs::write(directory.path().join("loads.jsonl"), text).unwrap();
+    report(directory.path(), "-o memory.pb.gz");
+    let mut pprof = Command::new("go");
+    pprof.args(["tool", "pprof", "-top", "memory.pb.gz"]);
+    let output = pprof.current_dir(&directory).run();
+    assert!(
+        output
+            .success()
+            .stdout
+            .contains("of 16000000000000megacycles total"),
+        "{output}"
+    );
+}
+
+#[test]
 #[ignore = "needs flamegraph.pl"]
 fn flamegraph_draws_the_folded_stacks() {
     let (loads, directory) = fixture();
-    report(directory.path(), "--by cgroup,level -o memory.folded");
+    report(directory.path(), "--by cgroup -o memory.folded");
+    // A line of losses, which must disturb nothing.
+    let path = directory.path().join("memory.folded");
+    fs::write(
+        &path,
+        fs::read_to_string(&path).unwrap() + "(losses);lost=3 0\n",
+    )
+    .unwrap();
     let output = programs::flamegraph()
         .arg("memory.folded")
         .current_dir(&directory)

@@ -102,13 +102,13 @@ fn file_sizes(tools: &Tools) -> Result<()> {
     );
     at_least("times smaller", theirs / ours, 100.0);
 
-    // Page faults have no histograms, so loads take more.
+    // Page faults have no histograms, so loads take more. They are compressed as --output-dir does.
     let loads = saved::summary("a", 0, &saved::random_loads(1, INTERVAL_SAMPLES, 20));
     let input = loads.to_string();
     let written = (tools.memlens("report - --format json")).run_with_input(input.as_bytes());
     let mut count = Command::new("sh");
     let count = count
-        .args(["-c", "zstd | wc -c"])
+        .args(["-c", "zstd -1 --zstd=wlog=17 | wc -c"])
         .run_with_input(written.success().stdout.as_bytes());
     let ours = count.stdout.trim().parse::<f64>()? * 1e6 / INTERVAL_SAMPLES as f64;
     line(

@@ -13,6 +13,7 @@ use memlens_common::Part;
 use memlens_common::latency::SUB_BUCKET_BITS;
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
+use smallvec::SmallVec;
 
 use self::rows::RowsJson;
 use super::{Counters, Key, Portion, Row, Source, Stint, Summary};
@@ -170,7 +171,8 @@ fn at_most<'de, const LIMIT: usize, T: Deserialize<'de>, D: Deserializer<'de>>(
         }
 
         fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<Vec<T>, A::Error> {
-            let mut list = Vec::with_capacity(self.0.min(16));
+            // Most lists are short, and so take one allocation of the right size.
+            let mut list = SmallVec::<[T; 64]>::new();
             while let Some(element) = elements.next_element()? {
                 if list.len() == self.0 {
                     return Err(A::Error::custom(format!(
@@ -180,7 +182,7 @@ fn at_most<'de, const LIMIT: usize, T: Deserialize<'de>, D: Deserializer<'de>>(
                 }
                 list.push(element);
             }
-            Ok(list)
+            Ok(list.into_vec())
         }
     }
 

@@ -177,14 +177,17 @@ impl From<RowJson<ReadKey>> for ReadRow {
                 max: json.max,
             };
             stats.add_latency(part, &latency);
-            stats.buckets.reserve_exact(json.buckets.len());
-            for (low, count, events) in json.buckets {
-                let index = bucket_of(low).min(BUCKETS - 1);
-                stats.add_bucket(Bucket {
-                    index,
-                    count,
-                    events,
-                });
+            let buckets = json.buckets.into_iter().map(|(low, count, events)| Bucket {
+                index: bucket_of(low).min(BUCKETS - 1),
+                count,
+                events,
+            });
+            let buckets = Vec::from_iter(buckets);
+            // They are in order unless the file was edited.
+            if stats.buckets.is_empty() && buckets.is_sorted_by(|a, b| a.index < b.index) {
+                stats.buckets = buckets.into();
+            } else {
+                buckets.into_iter().for_each(|it| stats.add_bucket(it));
             }
         }
         Self {
