@@ -1,7 +1,7 @@
 //! CPUs that are missing, come and go, and memory nodes that have none.
 
 use memlens_tests::guest::source::intel::{L3_HIT, PLAIN_LOAD};
-use memlens_tests::guest::{Access, BothKernels, Guest, Kernel, lines};
+use memlens_tests::guest::{Access, BothKernels, Guest, Kernel, Outputs, lines};
 use memlens_tests::summary::{assert_accounted, counter, totals};
 use serde_json::{Value, json};
 
@@ -13,14 +13,21 @@ const FUNCTIONS: &str = r#"
     enabled_on() { [ "$(grep "\"cpu\":$1," /proc/testpmu/events | grep -c '"enabled":1')" = "$2" ]; }
     collect() { start memlens -F 1000 -I 200ms --format json "$@"; }"#;
 
-/// Of eight possible CPUs four exist, on nodes 0 and 2. Node 1 has only memory.
-fn guest(kernel: Kernel) -> Guest {
-    let ten = Access {
+/// Interrupts keep coming while the banks are flipped many times.
+const BUSY: &str = "pmu skylake; start memlens -I 20ms --format json --max-overhead 100%
+    timer 4000 ten; sleep 1; stop_timer; finish";
+
+fn ten_loads() -> String {
+    lines([Access {
         data_src: PLAIN_LOAD | L3_HIT,
         weight: 100,
         repeat: 10,
         ..Access::default()
-    };
+    }])
+}
+
+/// Of eight possible CPUs four exist, on nodes 0 and 2. Node 1 has only memory.
+fn guest(kernel: Kernel) -> Guest {
     let steps = [
         (
             "nodes",
@@ -50,11 +57,15 @@ fn guest(kernel: Kernel) -> Guest {
             "pmu alderlake; online 3 0; collect --by cpu; online 3 1
             await enabled_on 3 2; fire_on 3; finish",
         ),
+        (
+            "alone",
+            &format!("for cpu in 1 2 3; do online $cpu 0; done; {BUSY}"),
+        ),
     ];
     let guest = Guest::new(kernel)
         .cpus("4,maxcpus=8,sockets=8")
         .numa_nodes(&["0-1", "", "2-7"])
-        .file("ten", lines([ten]));
+        .file("ten", ten_loads());
     steps.iter().fold(guest, |guest, (name, script)| {
         guest.step(name, &format!("{FUNCTIONS}\n{script}"))
     })
@@ -107,4 +118,34 @@ fn a_cpu_that_returns_is_sampled_again() {
 #[ignore = "needs QEMU"]
 fn a_cpu_that_was_away_too_briefly_to_be_missed_is_sampled_again() {
     check("blinks", "cpu", &json!({"3": 10}), true);
+}
+
+fn assert_counted_once(outputs: &Outputs, step: &str) {
+    let (summaries, stats) = (outputs.step(step).json_lines(), outputs.stats(step));
+    assert_accounted(&summaries);
+    assert!(summaries.len() > 2 && counter(&summaries, "seen") > 100);
+    assert_eq!(counter(&summaries, "aggregated"), stats["delivered"]);
+}
+
+/// There `membarrier` returns without waiting.
+#[test]
+#[ignore = "needs QEMU"]
+fn one_cpu_alone_is_counted_exactly() {
+    for (_, outputs) in GUESTS.each() {
+        assert_counted_once(outputs, "alone");
+    }
+}
+
+/// There `membarrier` is refused, and a frequency would bring the tick back.
+#[test]
+#[ignore = "needs QEMU"]
+fn tickless_cpus_are_counted_exactly_at_a_period() {
+    let outputs = Guest::new(Kernel::Linux6_12)
+        .kernel_argument("nohz_full=1")
+        .file("ten", ten_loads())
+        .step("tickless", BUSY)
+        .boot();
+    assert_counted_once(&outputs, "tickless");
+    let events = outputs.events("tickless");
+    assert!(events.len() == 4 && events.iter().all(|it| it["freq"].is_null()));
 }
