@@ -216,10 +216,7 @@ impl Code {
         during: During,
         find: impl Fn(&Space) -> Option<&Backing>,
     ) -> Place {
-        if self.live.is_none() && !self.pending.is_empty() {
-            self.apply_until(u64::MAX);
-        }
-        match self.processes.find(pid, during, find).cloned() {
+        match self.processes().find(pid, during, find).cloned() {
             Some(backing) => Place::User {
                 pid,
                 address,
@@ -285,11 +282,29 @@ impl Code {
         image.home.clone()
     }
 
-    /// Tells apart the programs that have had one pid.
-    pub fn birth(&self, pid: u32, time: u64) -> u64 {
-        self.processes
-            .image(pid, time)
-            .map_or(0, |image| image.born)
+    /// Tells apart the programs that have had one pid. The kernel's memory belongs to none.
+    pub fn birth(&mut self, pid: u32, address: u64, time: u64) -> Option<u64> {
+        if self.naming.kernel.holds(address) {
+            return None;
+        }
+        Some(
+            self.processes()
+                .image(pid, time)
+                .map_or(0, |image| image.born),
+        )
+    }
+
+    /// One address for the whole of a recorded mapping, so that its samples are named together.
+    pub fn representative(&mut self, pid: u32, address: u64, time: u64) -> Option<u64> {
+        (self.processes().image(pid, time)?.space).representative(address, time)
+    }
+
+    /// With all that a recording has told so far.
+    fn processes(&mut self) -> &Processes {
+        if self.live.is_none() && !self.pending.is_empty() {
+            self.apply_until(u64::MAX);
+        }
+        &self.processes
     }
 
     pub fn code_name(&mut self, place: &Place) -> CodeName {

@@ -106,8 +106,7 @@ impl Image {
 
     /// The source is looked up now, since another thread may reuse it before the call returns.
     fn begin_remap(&mut self, remap: Remap, time: u64) {
-        let (first, last) = (time, time);
-        let at = |address| self.space.backing(address, During { first, last });
+        let at = |address| self.space.backing(address, During::at(time));
         let end = remap
             .from
             .end

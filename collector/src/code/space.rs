@@ -24,6 +24,13 @@ pub struct During {
     pub last: u64,
 }
 
+impl During {
+    pub fn at(time: u64) -> Self {
+        let (first, last) = (time, time);
+        Self { first, last }
+    }
+}
+
 /// What a mapping holds.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Backing {
@@ -281,6 +288,18 @@ impl Space {
     pub fn backing(&self, address: u64, during: During) -> Option<&Backing> {
         let (_, span) = self.spans.range(..=address).next_back()?;
         span.backing(during).filter(|_| address < span.end)
+    }
+
+    /// An address that had the same backing as `address` at `time`, and keeps it at least as long
+    /// as nothing is mapped there. Its low bits tell one backing of that place from the next.
+    pub fn representative(&self, address: u64, time: u64) -> Option<u64> {
+        let (start, span) = self.spans.range(..=address).next_back()?;
+        let known = span.layers.partition_point(|it| it.since <= time);
+        let since = span.layers[known.checked_sub(1)?].since;
+        let tag = since.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 52 | 1;
+        start
+            .checked_add(tag)
+            .filter(|&it| it.max(address) < span.end)
     }
 
     /// Whether /proc has since shown what lay at `address`.

@@ -1,10 +1,10 @@
 //! The sums that are kept for a line, an offset, a thread or an instruction.
 
 use memlens_common::data_src::{snoop, snoopx};
-use memlens_common::{DataSrc, Locality, Op, Part};
+use memlens_common::{DataSrc, Field, Locality, Op, Part, PartSet, Sample};
 use serde::{Deserialize, Serialize};
 
-use crate::summary::Stats;
+use crate::summary::{Latency, Stats};
 
 macro_rules! counts {
     ($($(#[doc = $help:literal])? $name:ident,)*) => {
@@ -47,23 +47,45 @@ counts! {
 impl Counts {
     /// Nothing for samples that neither load nor store.
     pub fn of(source: DataSrc, stats: &Stats) -> Option<Self> {
-        let count = |condition: bool| if condition { stats.samples } else { 0 };
+        let latency = stats.latency(Part::Weight).copied().unwrap_or_default();
+        Self::new(source, stats.samples, latency)
+    }
+
+    pub fn of_sample(sample: &Sample, valid: PartSet) -> Option<Self> {
+        let (cycles, period) = (
+            sample[Field::Weight].min(u32::MAX.into()),
+            sample[Field::Period],
+        );
+        let latency = valid
+            .measured_in(sample)
+            .contains(Part::Weight)
+            .then(|| Latency {
+                count: 1,
+                sum: cycles,
+                events: period,
+                weighted_sum: u128::from(period) * u128::from(cycles),
+                ..Latency::default()
+            });
+        Self::new(sample.data_src(), 1, latency.unwrap_or_default())
+    }
+
+    fn new(source: DataSrc, samples: u64, latency: Latency) -> Option<Self> {
+        let count = |condition: bool| if condition { samples } else { 0 };
         if source.op() == Op::Store {
             return Some(Self {
-                stores: stats.samples,
+                stores: samples,
                 ..Self::default()
             });
         }
         let hitm = source.has(snoop::BITS, snoop::HITM);
         let remote = source.locality() == Locality::RemoteNode;
-        let latency = stats.latency(Part::Weight).copied().unwrap_or_default();
         (source.op() == Op::Load).then(|| Self {
             contended: count(source.contended()),
             hitm: count(hitm),
             local_hitm: count(hitm && !remote),
             remote_hitm: count(hitm && remote),
             peer: count(source.has(snoopx::BITS, snoopx::PEER)),
-            loads: stats.samples,
+            loads: samples,
             stores: 0,
             locked: count(source.locked()),
             timed: latency.count,

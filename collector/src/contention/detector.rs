@@ -10,14 +10,15 @@ use std::mem;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use memlens_common::{Field, FieldSet, Sample};
+use memlens_common::{Field, FieldSet, PartSet, Sample};
 
+use super::intake::{Group, Intake, Touch};
 use super::line::LineId;
 use super::{Contention, Counts, Line, Site, Thread};
-use crate::code::{Code, During, Place, address_in};
+use crate::code::{Code, During, Place};
 use crate::summary::{Facet, Observed, Source, Stats};
 
-/// About 250 bytes each.
+/// About 200 bytes each.
 const MAX_WAITING: usize = 1 << 16;
 
 /// Threads and instructions at all offsets of all tracked lines, at up to 200 bytes each.
@@ -28,14 +29,31 @@ const LINE_DETAILS: usize = 4;
 
 /// Samples that agree in everything that is shown.
 struct Access {
-    ids: [Option<LineId>; 2],
-    offset: u64,
-    pid: u32,
-    tid: u32,
-    cpu: Option<u32>,
-    ip: u64,
-    code: Place,
+    touch: Touch,
+    during: During,
+    /// When the process started its program, or nothing for the kernel's memory.
+    born: Option<u64>,
+    private: bool,
+    /// Looked up on arrival only if it would be forgotten by the time the access is counted.
+    code: Option<Box<Place>>,
     counts: Counts,
+}
+
+impl Access {
+    /// `within` has the bits of an offset in a line.
+    fn ids(&self, within: u64) -> [Option<LineId>; 2] {
+        let (touch, born) = (&self.touch, self.born);
+        let physical = touch.physical_address.filter(|_| !self.private);
+        let (pid, address) = (born.map(|_| touch.pid), touch.address & !within);
+        [
+            Some(LineId::Virtual {
+                pid,
+                born: born.unwrap_or(0),
+                address,
+            }),
+            physical.map(|it| LineId::Physical(it & !within)),
+        ]
+    }
 }
 
 struct Tracked {
@@ -48,7 +66,7 @@ struct Tracked {
 
 #[derive(Default)]
 pub struct Detector {
-    totals: Counts,
+    intake: Intake,
     tracked: Vec<Tracked>,
     index: HashMap<LineId, usize>,
     details: usize,
@@ -60,78 +78,19 @@ pub struct Detector {
 }
 
 impl Detector {
-    pub const FIELDS: FieldSet = FieldSet::of(&[
-        Field::DataSrc,
-        Field::Pid,
-        Field::Image,
-        Field::Process,
-        Field::ProcessTail,
-        Field::Tid,
-        Field::Cpu,
-        Field::Ip,
-        Field::Addr,
-        Field::PhysAddr,
-    ]);
+    pub const FIELDS: FieldSet = Intake::FIELDS;
 
-    pub fn add(&mut self, observed: Observed<'_>, stats: &Stats, code: &mut Code) {
-        let (sample, during) = (observed.sample, During::from(observed));
-        let Some(counts) = Counts::of(sample.data_src(), stats) else {
-            return;
-        };
-        self.totals.merge(&counts);
-        let Some(address) = address_in(sample, Field::Addr) else {
-            return;
-        };
-        let (pid, ip) = (sample[Field::Pid] as u32, sample[Field::Ip]);
-        let within = code.machine().cache_line() - 1;
-        let data = code.place(pid, address, during);
-        let owner = (!matches!(data, Place::Kernel(_))).then_some(pid);
-        let mut line = Line {
-            address: address & !within,
-            physical_address: address_in(sample, Field::PhysAddr).map(|it| it & !within),
-            pid: owner,
-            born_ns: owner.map_or(0, |pid| code.birth(pid, during.first)),
-            private: data.is_private(),
-            partial: self.has_dropped,
-            ..Line::default()
-        };
-        let access = Access {
-            ids: line.ids(),
-            offset: address & within,
-            pid,
-            tid: sample[Field::Tid] as u32,
-            cpu: (sample[Field::Cpu] != Sample::UNKNOWN).then_some(sample[Field::Cpu] as u32),
-            ip,
-            code: code.code_place(pid, ip, during),
-            counts,
-        };
-        if let Some(at) = self.find(&access) {
-            let known = &mut self.tracked[at].line.physical_address;
-            *known = known.or(line.physical_address);
-            self.count(at, access);
-        } else if counts.contended > 0 {
-            let name = sample.name(Field::Process);
-            line.process = owner
-                .filter(|_| !name.is_empty())
-                .map(|_| String::from_utf8_lossy(name).into());
-            line.mapping = code.mapping(&data);
-            let data = code
-                .global_place(pid, address, during)
-                .moved_by(access.offset.wrapping_neg());
-            let (code, credit) = (HashMap::new(), self.floor);
-            self.tracked.push(Tracked {
-                line,
-                data,
-                code,
-                credit,
-            });
-            self.details += LINE_DETAILS;
-            self.count(self.tracked.len() - 1, access);
-        } else {
-            if self.waiting.len() == MAX_WAITING {
-                self.release_oldest();
-            }
-            self.waiting.push_back(access);
+    pub fn add_sample(&mut self, sample: &Sample, valid: PartSet) {
+        if let Some(counts) = Counts::of_sample(sample, valid) {
+            self.intake
+                .add(sample, During::at(sample[Field::Time]), counts);
+        }
+    }
+
+    /// Takes samples that the kernel has already summed.
+    pub fn add_cell(&mut self, observed: Observed<'_>, stats: &Stats) {
+        if let Some(counts) = Counts::of(observed.sample.data_src(), stats) {
+            self.intake.add(observed.sample, observed.into(), counts);
         }
     }
 
@@ -140,37 +99,105 @@ impl Detector {
         self.has_overflowed = true;
     }
 
-    fn find(&self, access: &Access) -> Option<usize> {
-        access
-            .ids
-            .iter()
+    pub fn is_full(&self) -> bool {
+        self.intake.is_full()
+    }
+
+    /// Looks up the samples so far. Afterwards `code` may forget what has ended.
+    pub fn flush(&mut self, code: &mut Code) {
+        let mut groups = mem::take(&mut self.intake.groups);
+        for (touch, group) in groups.drain(..) {
+            self.admit(touch, group, code);
+        }
+        self.intake.groups = groups;
+    }
+
+    fn admit(&mut self, touch: Touch, group: Group, code: &mut Code) {
+        let (Touch { pid, address, .. }, during) = (touch, group.during);
+        let mut access = Access {
+            touch,
+            during,
+            born: code.birth(pid, address, during.first),
+            private: touch.physical_address.is_some()
+                && code.place(pid, address, during).is_private(),
+            code: None,
+            counts: group.counts,
+        };
+        if let Some(at) = self.find(&access, code) {
+            self.count(at, access, code);
+        } else if access.counts.contended > 0 {
+            self.track(&access, group.process, code);
+            self.count(self.tracked.len() - 1, access, code);
+        } else {
+            if self.waiting.len() == MAX_WAITING {
+                self.release_oldest(code);
+            }
+            let is_live = code.machine().live;
+            access.code = is_live.then(|| code.code_place(pid, touch.ip, during).into());
+            self.waiting.push_back(access);
+        }
+    }
+
+    fn track(&mut self, access: &Access, process: [u64; 2], code: &mut Code) {
+        let Touch { pid, address, .. } = access.touch;
+        let start = address & !(code.machine().cache_line() - 1);
+        let place = code.place(pid, address, access.during);
+        let name = bytemuck::bytes_of(&process).split(|&byte| byte == 0).next();
+        let name = name.filter(|name| access.born.is_some() && !name.is_empty());
+        let line = Line {
+            address: start,
+            pid: access.born.map(|_| pid),
+            born_ns: access.born.unwrap_or(0),
+            process: name.map(|name| String::from_utf8_lossy(name).into()),
+            mapping: code.mapping(&place),
+            private: place.is_private(),
+            partial: self.has_dropped,
+            ..Line::default()
+        };
+        let global = code.global_place(pid, address, access.during);
+        self.tracked.push(Tracked {
+            line,
+            data: global.moved_by(start.wrapping_sub(address)),
+            code: HashMap::new(),
+            credit: self.floor,
+        });
+        self.details += LINE_DETAILS;
+    }
+
+    fn find(&self, access: &Access, code: &Code) -> Option<usize> {
+        let ids = access.ids(code.machine().cache_line() - 1);
+        ids.iter()
             .flatten()
             .find_map(|id| self.index.get(id).copied())
     }
 
-    fn release_oldest(&mut self) {
+    fn release_oldest(&mut self, code: &mut Code) {
         let Some(access) = self.waiting.pop_front() else {
             return;
         };
-        match self.find(&access) {
-            Some(at) => self.count(at, access),
+        match self.find(&access, code) {
+            Some(at) => self.count(at, access, code),
             None => self.has_dropped = true,
         }
     }
 
-    fn count(&mut self, at: usize, access: Access) {
-        let Access {
-            pid,
-            tid,
-            ip,
+    fn count(&mut self, at: usize, access: Access, code: &mut Code) {
+        let (
+            Touch {
+                pid, tid, ip, cpu, ..
+            },
             counts,
-            ..
-        } = access;
-        let Tracked { line, code, .. } = &mut self.tracked[at];
+        ) = (access.touch, access.counts);
+        let within = code.machine().cache_line() - 1;
+        let Tracked {
+            line, code: places, ..
+        } = &mut self.tracked[at];
+        let physical_address = access.touch.physical_address.map(|it| it & !within);
+        line.physical_address = line.physical_address.or(physical_address);
         line.counts.merge(&counts);
-        let offset = line.offset_mut(access.offset);
+        let offset = line.offset_mut(access.touch.address & within);
         let is_new = offset.counts == Counts::default();
-        let before = code.len() + self.index.len() + if is_new { 0 } else { offset.details() };
+        let before = places.len() + self.index.len() + if is_new { 0 } else { offset.details() };
         offset.counts.merge(&counts);
         offset.add_thread(Thread { pid, tid, counts });
         offset.add_site(Site {
@@ -179,12 +206,17 @@ impl Detector {
             counts,
             ..Site::default()
         });
-        access.cpu.into_iter().for_each(|cpu| offset.add_cpu(cpu));
-        code.entry((pid, ip)).or_insert(access.code);
-        for id in access.ids.into_iter().flatten() {
+        cpu.into_iter().for_each(|cpu| offset.add_cpu(cpu));
+        for id in access.ids(within).into_iter().flatten() {
             self.index.entry(id).or_insert(at);
         }
-        self.details += code.len() + self.index.len() + offset.details() - before;
+        places
+            .entry((pid, ip))
+            .or_insert_with(|| match access.code {
+                Some(place) => *place,
+                None => code.code_place(pid, ip, access.during),
+            });
+        self.details += places.len() + self.index.len() + offset.details() - before;
         if self.details > MAX_DETAILS {
             self.drop_lighter_half();
         }
@@ -214,10 +246,10 @@ impl Detector {
     /// Ends an interval and starts the next.
     pub fn finish(&mut self, code: &mut Code, host: &Arc<str>, sources: &[Source]) -> Contention {
         while !self.waiting.is_empty() {
-            self.release_oldest();
+            self.release_oldest(code);
         }
         let Self {
-            totals,
+            intake,
             mut tracked,
             has_overflowed,
             ..
@@ -231,7 +263,7 @@ impl Detector {
         let mut contention = Contention {
             supported: sources.iter().any(reports) || !tracked.is_empty(),
             line_size: code.machine().cache_line(),
-            totals,
+            totals: intake.totals,
             lines: tracked.into_iter().map(|it| it.named(code, host)).collect(),
         };
         contention.settle();

@@ -2,6 +2,7 @@
 
 mod counts;
 mod detector;
+mod intake;
 pub mod json;
 mod line;
 #[cfg(test)]

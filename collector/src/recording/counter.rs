@@ -29,6 +29,8 @@ pub struct Counter<'a> {
     stack: Vec<u64>,
     /// No key tells apart addresses that differ only in these, so their samples share a group.
     pub ignored_address_bits: u64,
+    /// Only `mapping` reads the address, so all the samples of a mapping can share one.
+    pub groups_by_mapping: bool,
     pub seen: u64,
     pub first_ns: u64,
     pub last_ns: u64,
@@ -52,6 +54,7 @@ impl<'a> Counter<'a> {
             node_of_cpu: node_of_cpu(&timeline.metadata.features.node_cpus),
             stack: Vec::new(),
             ignored_address_bits: 0,
+            groups_by_mapping: false,
             seen: 0,
             first_ns: u64::MAX,
             last_ns: 0,
@@ -126,7 +129,10 @@ impl<'a> Counter<'a> {
             (_, false) => tally.counters.filtered += 1,
             (Some(Route { source, latencies }), true) => {
                 if self.ignored_address_bits != 0 && address_in(sample, Field::Addr).is_some() {
-                    sample[Field::Addr] = sample[Field::Addr] & !self.ignored_address_bits | 1;
+                    let (pid, address) = (sample[Field::Pid] as u32, sample[Field::Addr]);
+                    let shared = || timeline.names.code.representative(pid, address, time);
+                    sample[Field::Addr] = (self.groups_by_mapping.then(shared).flatten())
+                        .unwrap_or(address & !self.ignored_address_bits | 1);
                 }
                 (tally.aggregator).add_sample(source, sample, latencies, &self.stack);
                 if tally.aggregator.is_full() {

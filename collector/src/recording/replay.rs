@@ -114,6 +114,10 @@ impl<'a> Replay<'a> {
         let mut counter = Counter::new(&query.tasks, gate, fields, &timeline, catalog, intervals);
         counter.ignored_address_bits =
             setup::ignored_address_bits(&held_keys, contention, timeline.names.code.machine());
+        let reads_address = |key: &Key| key.fields().contains(Field::Addr);
+        counter.groups_by_mapping = held_keys
+            .iter()
+            .all(|key| *key == Key::Mapping || !reads_address(key));
         Ok(Self {
             query,
             cursor,

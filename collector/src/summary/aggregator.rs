@@ -99,7 +99,6 @@ impl Aggregator {
     pub fn with_contention(mut self, wanted: bool) -> Self {
         if wanted {
             self.fields = self.fields | Detector::FIELDS;
-            self.indexes = self.fields.indexes().collect();
             self.contention = Some(Detector::default());
         }
         self
@@ -129,6 +128,7 @@ impl Aggregator {
     #[inline]
     pub fn is_full(&self) -> bool {
         self.groups.len() >= self.group_limit
+            || self.contention.as_ref().is_some_and(Detector::is_full)
     }
 
     /// Counts one sample from a source whose `valid` latency parts are known.
@@ -136,6 +136,9 @@ impl Aggregator {
     pub fn add_sample(&mut self, event: usize, sample: &Sample, valid: PartSet, stack: &[u64]) {
         let group = self.group(event, sample, stack);
         self.batch.push(group, sample, valid);
+        if let Some(detector) = &mut self.contention {
+            detector.add_sample(sample, valid);
+        }
         if self.batch.is_due(self.groups.len()) {
             self.add_batch();
         }
@@ -163,6 +166,9 @@ impl Aggregator {
         let group = &mut self.groups[index];
         group.cover(observed.sample[Field::Time], observed.last_ns);
         group.stats.merge(stats);
+        if let Some(detector) = &mut self.contention {
+            detector.add_cell(observed, stats);
+        }
     }
 
     /// Counts samples whose key was lost to a full table.
@@ -212,7 +218,7 @@ impl Aggregator {
         self.add_batch();
         // Waiting longer then saves naming a group twice. For cold keys it only misses the cache.
         let recurring = std::mem::take(&mut self.samples) > self.groups.len() * 5 / 4;
-        if self.is_full() && recurring {
+        if self.groups.len() >= self.group_limit && recurring {
             self.group_limit = (self.group_limit * 2).min(*GROUP_LIMITS.end());
         }
         let mut sample = Sample::default();
@@ -231,10 +237,10 @@ impl Aggregator {
             key.clear();
             key.push(Value::Number(raw_key[0]));
             key.extend(self.by[1..].iter().map(|&it| names.value(it, observed)));
-            if let Some(detector) = &mut self.contention {
-                detector.add(observed, &group.stats, &mut names.code);
-            }
             self.rows.add_owned(&key, group.stats);
+        }
+        if let Some(detector) = &mut self.contention {
+            detector.flush(&mut names.code);
         }
         self.raw_keys.clear();
         self.lookup.clear();

@@ -39,6 +39,32 @@ fn a_reused_address_is_named_by_time_and_unknown_across_the_change() {
 }
 
 #[test]
+fn samples_share_an_address_only_while_they_share_a_mapping() {
+    let mut code = elsewhere();
+    code.map(10, mmap(PID, 0x1000, 0x3000, "/a.so"));
+    code.map(20, mmap(PID, 0x1000, 0x3000, "/b.so"));
+    let samples = [
+        (0x1008, 11),
+        (0x3ff0, 19),
+        (0x3ff0, 20),
+        (0x4000, 20),
+        (0x1008, 9),
+    ];
+    let [first, second, later, outside, early] =
+        samples.map(|(at, time)| code.representative(PID, at, time));
+    assert!(first == second && first != later);
+    assert_eq!([outside, early], [None; 2]);
+    assert_eq!(
+        code.show(Key::Mapping, PID, first.unwrap(), 11, 19),
+        "/a.so"
+    );
+    assert_eq!(
+        code.show(Key::Mapping, PID, later.unwrap(), 20, 20),
+        "/b.so"
+    );
+}
+
+#[test]
 fn a_change_of_protection_is_no_change() {
     let mut code = elsewhere();
     code.map(10, mmap(PID, 0x1000, 0x3000, "/a.so"));
