@@ -59,7 +59,8 @@ spec:
             capabilities:
               drop: [ALL]
               # Add SYS_ADMIN where kernel.perf_event_paranoid is above 2, as on Debian and Ubuntu.
-              add: [BPF, PERFMON]
+              # IPC_LOCK is for perf buffers, since a pod cannot raise its limit on locked memory.
+              add: [BPF, PERFMON, IPC_LOCK]
           volumeMounts:
             - { name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true }
             - { name: pod-names, mountPath: /var/log/pods, readOnly: true }

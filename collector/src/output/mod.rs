@@ -122,14 +122,19 @@ impl Output {
 
     /// Writes what had to wait for the last summary.
     pub fn finish(mut self) -> Result<()> {
-        match self.waits_for_the_end() {
-            true => self.emit_page(),
-            false => Ok(()),
+        match self.format {
+            _ if !self.waits_for_the_end() => Ok(()),
+            Format::Prometheus => write_metrics(&mut self.destination, &self.metrics),
+            _ => self.emit_page(),
         }
     }
 
     pub fn waits_for_the_end(&self) -> bool {
-        self.format == Format::Html && !(self.is_live && self.is_file())
+        match self.format {
+            Format::Html => !(self.is_live && self.is_file()),
+            Format::Prometheus => !self.is_live,
+            _ => false,
+        }
     }
 
     fn emit_page(&mut self) -> Result<()> {
@@ -172,12 +177,12 @@ impl Output {
                 header.check(summary)?;
                 destination.append(|out| csv::write(out, summary, header, is_first))?;
             }
+            Format::Prometheus if !self.is_live => self.metrics.add(summary),
             Format::Prometheus => {
                 // A write that fails may be tried again, and must not count twice.
                 let mut metrics = self.metrics.clone();
                 metrics.add(summary);
-                destination.start_again_in_public();
-                destination.append(|out| out.write_all(metrics.render().as_bytes()))?;
+                write_metrics(destination, &metrics)?;
                 self.metrics = metrics;
             }
             Format::Pprof => {
@@ -215,4 +220,9 @@ impl Output {
     pub fn is_file(&self) -> bool {
         matches!(self.destination, Destination::File { .. })
     }
+}
+
+fn write_metrics(destination: &mut Destination, metrics: &Metrics) -> Result<()> {
+    destination.start_again_in_public();
+    destination.append(|out| out.write_all(metrics.render().as_bytes()))
 }

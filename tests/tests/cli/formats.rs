@@ -175,6 +175,14 @@ fn csv_refuses_intervals_that_do_not_fit_its_header() {
 }
 
 #[test]
+fn saved_intervals_make_one_prometheus_page() {
+    let both = [0, 1].map(|it| summary("a", it, &random_loads(it, 20, 1)));
+    let page = report(&both, "-I 10s --format prometheus").stdout;
+    assert_eq!(page.matches("# TYPE memlens_samples_total").count(), 1);
+    assert!(page.contains("memlens_collector_seen_total 40"));
+}
+
+#[test]
 fn no_folded_stack_looks_differential() {
     let folded = written(
         &[in_cgroups(&["/job 7", "/a;b 1.5 "])],
