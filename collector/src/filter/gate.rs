@@ -40,16 +40,17 @@ impl Gate {
     }
 
     /// Whether to keep a sample of `sources[source]`. The list may only grow between calls.
-    #[inline]
-    pub fn admits(
+    #[inline(always)]
+    pub fn admits(&mut self, sample: &mut Sample, source: (&[Source], usize), names: &Names) -> bool {
+        self.is_open || self.judge(sample, source, names)
+    }
+
+    fn judge(
         &mut self,
         sample: &mut Sample,
         (sources, source): (&[Source], usize),
         names: &Names,
     ) -> bool {
-        if self.is_open {
-            return true;
-        }
         if self.fields.contains(Field::CgroupTerms) {
             let marks = self.marks_of(sample[Field::Cgroup], names);
             sample[Field::CgroupTerms] = marks.terms;

@@ -1,10 +1,9 @@
 //! One reader's way through the parts of a recording.
 
 use std::collections::VecDeque;
-use std::io::Read;
 
 use super::file::Part;
-use super::stream::{Flaw, Stream};
+use super::stream::{Flaw, Source, Stream};
 
 #[derive(Clone)]
 struct Place {
@@ -15,7 +14,7 @@ struct Place {
 pub struct Cursor {
     pub stream: Stream,
     place: Place,
-    waiting: VecDeque<(Place, Box<dyn Read>)>,
+    waiting: VecDeque<(Place, Box<dyn Source>)>,
     earlier_bytes: u64,
     /// How many records other than samples it has passed.
     pub other_records: u64,

@@ -13,6 +13,7 @@ use super::attr::Attr;
 use super::features::feature;
 use super::metadata::Metadata;
 use super::record::Bytes;
+use super::stream::Source;
 use super::tee::{no_room, tee};
 
 pub const MAGIC: &[u8] = b"PERFILE2";
@@ -26,7 +27,7 @@ const MOST_SECTION_BYTES: u64 = 32 << 20;
 pub struct Part {
     /// The file's name, if it is one of several.
     pub name: Option<String>,
-    pub readers: [Box<dyn Read>; 2],
+    pub readers: [Box<dyn Source>; 2],
     /// Where its records begin in the file.
     pub offset: u64,
     /// Unknown for a pipe.
@@ -227,6 +228,14 @@ impl Span {
             bytes: Some(self.length()),
             readers: [Box::new(self.clone()), Box::new(self)],
         }
+    }
+}
+
+impl Source for Span {
+    fn skip(&mut self, bytes: u64) -> bool {
+        let exist = bytes <= self.length();
+        self.start += if exist { bytes } else { 0 };
+        exist
     }
 }
 

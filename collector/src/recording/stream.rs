@@ -17,8 +17,19 @@ pub enum Flaw {
     BadCompression,
 }
 
+/// Traces have few records between them, so after skipping one it pays to read little.
+const READ_BYTES_AFTER_SKIP: usize = 8 << 10;
+
+pub trait Source: Read {
+    /// Passes over `bytes`, if they all exist and that is cheaper than reading them.
+    fn skip(&mut self, _bytes: u64) -> bool {
+        false
+    }
+}
+
 pub struct Stream {
-    source: Box<dyn Read>,
+    source: Box<dyn Source>,
+    next_read_bytes: usize,
     window: Window,
     inflater: Option<Inflater>,
     /// Whether the inflater may have more records to give.
@@ -30,9 +41,10 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn new(source: Box<dyn Read>) -> Self {
+    pub fn new(source: Box<dyn Source>) -> Self {
         Self {
             source,
+            next_read_bytes: usize::MAX,
             window: Window::new(),
             inflater: None,
             inflating: false,
@@ -66,7 +78,7 @@ impl Stream {
 
     /// The next record, with compression undone. At the end, `flaw` says if it came early.
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>> {
-        while self.next_attachment()?.is_some() {}
+        self.skip_attachment()?;
         while self.flaw.is_none() {
             let inflating = self.inflating;
             let unread = self.current().unread();
@@ -118,6 +130,16 @@ impl Stream {
         Ok(Some(self.window.consume(count as usize)))
     }
 
+    fn skip_attachment(&mut self) -> Result<()> {
+        while self.next_attachment()?.is_some() {
+            if self.attachment_bytes > 0 && self.source.skip(self.attachment_bytes) {
+                self.read_bytes += std::mem::take(&mut self.attachment_bytes);
+                self.next_read_bytes = READ_BYTES_AFTER_SKIP;
+            }
+        }
+        Ok(())
+    }
+
     #[inline]
     fn current(&mut self) -> &mut Window {
         match &mut self.inflater {
@@ -127,7 +149,11 @@ impl Stream {
     }
 
     fn read(&mut self) -> Result<bool> {
-        let count = self.window.refill(|space| self.source.read(space))?;
+        let count = self.window.refill(|space| {
+            let wanted = space.len().min(self.next_read_bytes);
+            self.source.read(&mut space[..wanted])
+        })?;
+        self.next_read_bytes = self.next_read_bytes.saturating_mul(2);
         self.read_bytes += count as u64;
         Ok(count > 0)
     }

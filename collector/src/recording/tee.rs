@@ -7,6 +7,8 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
+use super::stream::Source;
+
 /// A pipe's usual capacity.
 const PIECE_BYTES: usize = 64 << 10;
 /// A longer backlog waits in a temporary file.
@@ -47,6 +49,8 @@ pub fn tee(pipe: Box<dyn Read>) -> [Tee; 2] {
         side,
     })
 }
+
+impl Source for Tee {}
 
 impl Read for Tee {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {

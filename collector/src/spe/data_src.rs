@@ -6,7 +6,7 @@
 use memlens_common::data_src::{lvl, lvl_num, op, remote, snoop, snoopx, tlb};
 use memlens_common::{DataSrc, Level};
 
-use super::decoder::{Kind, Operation};
+use super::operation::{Kind, Operation};
 
 /// Bits of the events packet.
 mod event {
@@ -50,7 +50,24 @@ enum Numbering {
 }
 
 impl Numbering {
+    /// Sources come in no order that a branch could foresee, so they are looked up.
+    #[inline(always)]
     fn decode(self, source: u64) -> u64 {
+        use Numbering::{AmpereOne, Arm, HiSilicon};
+        static TABLES: [[u64; 32]; 3] = [Arm.table(), AmpereOne.table(), HiSilicon.table()];
+        *TABLES[self as usize].get(source as usize).unwrap_or(&0)
+    }
+
+    const fn table(self) -> [u64; 32] {
+        let (mut table, mut source) = ([0; 32], 0);
+        while source < table.len() {
+            table[source] = self.meaning(source);
+            source += 1;
+        }
+        table
+    }
+
+    const fn meaning(self, source: usize) -> u64 {
         use Numbering::{AmpereOne, Arm, HiSilicon};
         let other_cluster = level(lvl::REMOTE_CACHE1, Level::L3) | HIT | PEER;
         let other_socket = level(lvl::REMOTE_CACHE2, Level::AnyCache) | REMOTE | PEER;

@@ -1,33 +1,8 @@
 //! Gathers a stream of SPE packets, arriving in pieces of any size, into sampled operations.
 
+use super::operation::{self, Kind, Operation};
 use super::packet::{Packet, WINDOW};
-
-const ADDRESS_BITS: u64 = (1 << 56) - 1;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Load,
-    Store,
-    Other,
-}
-
-/// One sampled operation. Addresses and latencies without a packet are zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Operation {
-    pub kind: Option<Kind>,
-    pub pc: u64,
-    pub address: u64,
-    pub physical_address: u64,
-    pub total_cycles: u16,
-    pub issue_cycles: u16,
-    pub translation_cycles: u16,
-    pub events: u64,
-    pub data_source: Option<u64>,
-    /// The thread id, where the kernel keeps it in the context register.
-    pub context: Option<u32>,
-    /// In ticks of the generic timer.
-    pub timestamp: Option<u64>,
-}
+use super::shape::Shapes;
 
 /// What a stream held that could not be used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,6 +14,8 @@ pub struct Damage {
 
 #[derive(Debug, Default)]
 pub struct Decoder {
+    shapes: Shapes,
+    /// What the packets of an unfinished record have said.
     operation: Operation,
     /// The start of a packet whose rest has not arrived.
     held: Vec<u8>,
@@ -54,30 +31,47 @@ impl Decoder {
 
     /// Continues at `position` after a break in the stream, dropping any unfinished record.
     pub fn restart(&mut self, position: u64) {
-        let begun = self.operation != Operation::default() || !self.held.is_empty();
-        self.damage.cut_records += u64::from(begun);
+        self.damage.cut_records += u64::from(self.is_within_record());
         self.operation = Operation::default();
         self.held.clear();
         self.position = position;
     }
 
+    fn is_within_record(&self) -> bool {
+        self.operation != Operation::default() || !self.held.is_empty()
+    }
+
     /// Decodes the next piece of the stream.
     #[inline]
     pub fn feed(&mut self, mut bytes: &[u8], mut emit: impl FnMut(&Operation)) {
-        let end = self.position.wrapping_add(bytes.len() as u64);
-        self.position = end;
+        self.position = self.position.wrapping_add(bytes.len() as u64);
+        let mut at_start = !self.is_within_record();
         loop {
-            let (packet, length) = match bytes.first_chunk() {
-                Some(window) if self.held.is_empty() => {
-                    Packet::first_of(window, end.wrapping_sub(bytes.len() as u64))
-                }
-                _ => match self.packet_at_edge(bytes) {
-                    Some(packet) => packet,
-                    None => return,
-                },
+            let window = bytes.first_chunk().filter(|_| at_start);
+            let whole = window.and_then(|window| self.shapes.read(window));
+            let Some((operation, length)) = whole.or_else(|| self.read_packets(bytes)) else {
+                return;
             };
-            bytes = &bytes[length..];
-            self.accept(packet, &mut emit);
+            (bytes, at_start) = (&bytes[length..], true);
+            emit(&operation);
+        }
+    }
+
+    /// The next operation and how much of `bytes` it took, or `None` once they are used up.
+    #[inline(never)]
+    fn read_packets(&mut self, bytes: &[u8]) -> Option<(Operation, usize)> {
+        let mut rest = bytes;
+        loop {
+            let (packet, length) = match rest.first_chunk() {
+                Some(window) if self.held.is_empty() => {
+                    Packet::first_of(window, self.position.wrapping_sub(rest.len() as u64))
+                }
+                _ => self.packet_at_edge(rest)?,
+            };
+            rest = &rest[length..];
+            if let Some(operation) = self.accept(packet) {
+                return Some((operation, bytes.len() - rest.len()));
+            }
         }
     }
 
@@ -101,8 +95,9 @@ impl Decoder {
         Some((packet, length - held))
     }
 
+    /// Gives the operation that `packet` completes.
     #[inline(always)]
-    fn accept(&mut self, packet: Packet, emit: &mut impl FnMut(&Operation)) {
+    fn accept(&mut self, packet: Packet) -> Option<Operation> {
         let operation = &mut self.operation;
         match packet {
             Packet::Padding => {}
@@ -110,36 +105,25 @@ impl Decoder {
                 if let Packet::Timestamp(ticks) = packet {
                     operation.timestamp = Some(ticks);
                 }
-                if operation.kind.is_some() {
-                    emit(operation);
-                }
-                *operation = Operation::default();
+                return Some(std::mem::take(operation)).filter(|it| it.kind.is_some());
             }
             Packet::Events(bits) => operation.events = bits,
             Packet::DataSource(source) => operation.data_source = Some(source),
             Packet::Context(thread) => operation.context = Some(thread),
-            Packet::Operation { class, detail } => {
-                operation.kind = Some(match (class, detail & 1) {
-                    (1, 0) => Kind::Load,
-                    (1, _) => Kind::Store,
-                    _ => Kind::Other,
-                });
-            }
+            Packet::Operation { class, detail } => operation.kind = Some(Kind::of(class, detail)),
             Packet::Address { index: 0, payload } => {
                 // A record has one PC, so a second means that the first record lost its end.
                 if operation.pc != 0 {
                     self.damage.cut_records += 1;
                     *operation = Operation::default();
                 }
-                let (non_secure, exception_level) = (payload >> 63 == 1, payload >> 61 & 3);
-                let in_kernel = non_secure && matches!(exception_level, 1 | 2);
-                operation.pc = extend(payload, in_kernel);
+                operation.pc = operation::pc(payload);
             }
             Packet::Address { index: 2, payload } => {
-                operation.address = extend(payload, payload >> 52 & 0xf == 0xf);
+                operation.address = operation::virtual_address(payload);
             }
             Packet::Address { index: 3, payload } => {
-                operation.physical_address = payload & ADDRESS_BITS;
+                operation.physical_address = operation::physical_address(payload);
             }
             Packet::Counter { index: 0, cycles } => operation.total_cycles = cycles,
             Packet::Counter { index: 1, cycles } => operation.issue_cycles = cycles,
@@ -151,10 +135,6 @@ impl Decoder {
                 *operation = Operation::default();
             }
         }
+        None
     }
-}
-
-/// Restores an address's top byte, which packets use for tags and flags.
-fn extend(payload: u64, kernel: bool) -> u64 {
-    payload & ADDRESS_BITS | if kernel { !ADDRESS_BITS } else { 0 }
 }

@@ -4,7 +4,8 @@ use memlens_common::{Field, Part, PartSet, Sample};
 
 use super::clock::Clock;
 use super::data_src::Core;
-use super::decoder::{Damage, Decoder, Operation};
+use super::decoder::{Damage, Decoder};
+use super::operation::Operation;
 use super::schedule::Schedule;
 use crate::recording::sideband::Task;
 use crate::summary::Counters;

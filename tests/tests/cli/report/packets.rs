@@ -8,7 +8,8 @@ use memlens_tests::recordings;
 
 use memlens::spe::clock::Clock;
 use memlens::spe::data_src::Core;
-use memlens::spe::decoder::{Damage, Decoder, Kind, Operation};
+use memlens::spe::decoder::{Damage, Decoder};
+use memlens::spe::operation::{Kind, Operation};
 use memlens::spe::packet::{Packet, WINDOW};
 
 fn decode(pieces: &[&[u8]]) -> (Vec<Operation>, Damage) {
@@ -154,21 +155,38 @@ fn long_headers_alignment_and_tags_are_understood() {
     assert_eq!(damage, Damage::default());
 }
 
+/// Pieces this small are read by the packet, and a whole stream by the shapes of its records.
 #[test]
 fn any_bytes_decode_alike_however_they_are_cut() {
     let mut random = fastrand::Rng::with_seed(5);
-    for _ in 0..2000 {
-        let mut stream = written::packets(&[written::Operation::default(); 3]);
-        for _ in 0..random.usize(..12) {
-            let byte = if random.bool() {
-                random.u8(0x20..0x24)
-            } else {
-                random.u8(..)
+    for _ in 0..500 {
+        let mut stream = Vec::new();
+        for _ in 0..20 {
+            let kinds = [written::Kind::Load, written::Kind::Store, written::Kind::Branch];
+            let operation = written::Operation {
+                kind: *random.choice(&kinds).unwrap(),
+                pc: random.u64(..),
+                address: random.u64(..),
+                events: random.u32(..),
+                source: random.bool().then(|| random.u8(..)),
+                cycles: [(); 3].map(|()| random.u16(..)),
+                context: random.bool().then(|| random.u32(..)),
+                ticks: (random.u8(..8) > 0).then(|| random.u64(..)),
             };
-            stream[random.usize(..128)] = byte;
+            let before: [&[u8]; 4] = [&[0; 30], &[0; 70], &[0x20, 0x9a, 7, 7], &[0x22, 0]];
+            stream.extend(before.get(random.usize(..16)).copied().unwrap_or_default());
+            stream.extend(operation.packets());
         }
-        let pieces: Vec<_> = stream.chunks(random.usize(1..20)).collect();
-        assert_eq!(decode(&pieces), decode(&[&stream]), "{stream:x?}");
+        for _ in 0..random.usize(..40) {
+            let long_header = random.u8(0x20..0x24);
+            let bytes = [long_header, 0xb0, random.u8(..)];
+            stream[random.usize(..1280)] = *random.choice(&bytes).unwrap();
+        }
+        let whole = decode(&[&stream]);
+        for piece_bytes in [random.usize(1..20), random.usize(150..400)] {
+            let pieces: Vec<_> = stream.chunks(piece_bytes).collect();
+            assert_eq!(decode(&pieces), whole, "{stream:x?}");
+        }
     }
 }
 
