@@ -42,13 +42,15 @@ impl Group {
     }
 }
 
-/// Word by word, which is faster than gathering the words first.
+/// Word by word, which is faster than gathering the words first. No product waits for another.
 #[inline(always)]
-fn hash_of(seed: &RandomState, event: u64, words: impl Iterator<Item = u64>) -> u64 {
-    let start = seed.hash_one(event);
-    words.fold(start, |hash, word| {
-        let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
-        product as u64 ^ (product >> 64) as u64
+fn hash_of(seed: u64, event: u64, words: impl Iterator<Item = u64>) -> u64 {
+    const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+    let mut salt = seed.wrapping_add(event);
+    words.fold(event.wrapping_mul(GOLDEN), |hash, word| {
+        salt = salt.wrapping_add(GOLDEN);
+        let product = u128::from(word ^ salt) * u128::from(GOLDEN ^ salt << 1);
+        hash.wrapping_add(product as u64 ^ (product >> 64) as u64)
     })
 }
 
@@ -58,7 +60,7 @@ pub struct Aggregator {
     latency: Part,
     fields: FieldSet,
     indexes: Vec<usize>,
-    hasher: RandomState,
+    seed: u64,
     lookup: HashTable<u32>,
     /// For each group, its event and then its raw fields.
     raw_keys: Vec<u64>,
@@ -83,7 +85,7 @@ impl Aggregator {
             latency,
             fields,
             indexes: fields.indexes().collect(),
-            hasher: RandomState::default(),
+            seed: RandomState::default().hash_one(0),
             lookup: HashTable::new(),
             raw_keys: Vec::new(),
             groups: Vec::new(),
@@ -129,6 +131,11 @@ impl Aggregator {
     pub fn is_full(&self) -> bool {
         self.groups.len() >= self.group_limit
             || self.contention.as_ref().is_some_and(Detector::is_full)
+    }
+
+    /// How many groups and rows it holds.
+    pub fn size(&self) -> usize {
+        self.groups.len() + self.rows.count()
     }
 
     /// Counts one sample from a source whose `valid` latency parts are known.
@@ -183,7 +190,7 @@ impl Aggregator {
     fn group(&mut self, event: usize, sample: &Sample, stack: &[u64]) -> usize {
         let (indexes, width) = (&self.indexes, self.indexes.len() + 1);
         let words = || indexes.iter().map(|&it| sample.words[it % Sample::WORDS]);
-        let hash = hash_of(&self.hasher, event as u64, words());
+        let hash = hash_of(self.seed, event as u64, words());
         let same = |&group: &u32| {
             let key = &self.raw_keys[group as usize * width..][..width];
             let differences = words().zip(&key[1..]).map(|(word, held)| word ^ held);
@@ -202,7 +209,7 @@ impl Aggregator {
         (self.raw_keys).extend(self.indexes.iter().map(|&it| sample.words[it]));
         self.lookup.insert_unique(hash, index as u32, |&group| {
             let key = &self.raw_keys[group as usize * width..][..width];
-            hash_of(&self.hasher, key[0], key[1..].iter().copied())
+            hash_of(self.seed, key[0], key[1..].iter().copied())
         });
         self.groups.push(Group {
             first_ns: u64::MAX,

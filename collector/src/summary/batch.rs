@@ -48,7 +48,7 @@ impl Batch {
     /// With few groups a batch stays within the cache; with many it has several samples of each.
     #[inline]
     pub fn is_due(&self, groups: usize) -> bool {
-        self.waiting.len() >= (16 * groups).clamp(1 << 14, 1 << 18)
+        self.waiting.len() >= (32 * groups).clamp(1 << 14, 1 << 18)
     }
 
     /// Empties the batch, visiting each of the `groups` that has samples in it.
@@ -94,6 +94,42 @@ impl Run<'_> {
 
     /// The same as [`Stats::record`] for each sample.
     pub fn add_to(self, stats: &mut Stats, chosen: Part) {
+        let first = &self.waiting[self.indexes[0] as usize];
+        let alike = |it: &Measurement| (it.period, it.measured) == (first.period, first.measured);
+        let parts = match self.measurements().all(alike) {
+            true => self.add_alike(first, stats),
+            false => self.add_varied(stats),
+        };
+        if parts.contains(chosen) {
+            let measurements = self
+                .indexes
+                .iter()
+                .map(|&index| &self.waiting[index as usize]);
+            let timed = measurements.filter(|it| it.measured.contains(chosen));
+            self.histogram.add_to(
+                stats,
+                timed.map(|it| (it.cycles[chosen as usize], it.period)),
+            );
+        }
+    }
+
+    /// With a fixed period, as on Arm SPE, one multiplication serves the whole run.
+    fn add_alike(&self, first: &Measurement, stats: &mut Stats) -> PartSet {
+        let (count, period) = (self.indexes.len() as u64, u128::from(first.period));
+        let events = count.saturating_mul(first.period);
+        stats.add_counts(count, events, (period * period).saturating_mul(count.into()));
+        for part in first.measured.iter() {
+            let (mut sum, mut min, mut max) = (0, u32::MAX, 0);
+            for cycles in self.measurements().map(|it| it.cycles[part as usize]) {
+                (sum, min, max) = (sum + u64::from(cycles), min.min(cycles), max.max(cycles));
+            }
+            let weighted_sum = period * u128::from(sum);
+            stats.add_latency(part, &Latency { count, sum, events, weighted_sum, min, max });
+        }
+        first.measured
+    }
+
+    fn add_varied(&self, stats: &mut Stats) -> PartSet {
         let (mut events, mut squares, mut parts) = (0_u64, 0_u128, PartSet::EMPTY);
         for it in self.measurements() {
             events = events.saturating_add(it.period);
@@ -117,17 +153,7 @@ impl Run<'_> {
             }
             stats.add_latency(part, &sum);
         }
-        if parts.contains(chosen) {
-            let measurements = self
-                .indexes
-                .iter()
-                .map(|&index| &self.waiting[index as usize]);
-            let timed = measurements.filter(|it| it.measured.contains(chosen));
-            self.histogram.add_to(
-                stats,
-                timed.map(|it| (it.cycles[chosen as usize], it.period)),
-            );
-        }
+        parts
     }
 }
 
@@ -173,7 +199,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(6);
         let (mut batch, mut batched) = (Batch::default(), vec![Stats::default(); 40]);
         let mut single = batched.clone();
-        for length in [0, 3, 5000, 1, 70] {
+        for (length, alike) in [(0, false), (3, false), (5000, false), (1, false), (70, false), (900, true)] {
             for _ in 0..length {
                 let mut sample = Sample::default();
                 sample
@@ -181,6 +207,10 @@ mod tests {
                     .fill_with(|| random.u64(..) >> random.u32(20..64));
                 sample[Field::Period] = random.u64(..) >> random.u32(..64);
                 let (group, valid) = (random.usize(..40), PartSet(random.u32(..32)));
+                let valid = if alike { PartSet(group as u32 % 32) } else { valid };
+                if alike {
+                    sample[Field::Period] = u64::MAX >> group;
+                }
                 batch.push(group, &sample, valid);
                 single[group].record(&sample, valid.measured_in(&sample), Part::Instruction);
             }
