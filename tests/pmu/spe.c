@@ -38,7 +38,6 @@ static DEFINE_PER_CPU(struct session, sessions);
 static int check(struct perf_event *event)
 {
 	struct perf_event_attr *attr = &event->attr;
-	struct hw_perf_event *counter = &event->hw;
 
 	if ((attr->config1 & ~FILTERABLE) || attr->exclude_idle)
 		return -EOPNOTSUPP;
@@ -50,9 +49,7 @@ static int check(struct perf_event *event)
 		return -EINVAL;
 	if ((attr->config & (PHYSICAL_ADDRESSES | PHYSICAL_TIMER)) && !perfmon_capable())
 		return -EACCES;
-	counter->flags = context && perfmon_capable();
-	counter->sample_period =
-		round_down(clamp_val(counter->sample_period, MIN_INTERVAL, U32_MAX), 256);
+	event->hw.flags = context && perfmon_capable();
 	return 0;
 }
 
@@ -68,34 +65,48 @@ static bool counts(struct perf_event *event, const struct access *access)
 	       access->weight >= (attr->config2 & 0xfff);
 }
 
-// Opens a session that reaches to the next wakeup, to unread data or to the buffer's end.
+// The hardware's limit is a whole page: before unread data, after the next wakeup, or the end.
+static size_t room_at(const struct perf_output_handle *handle, size_t buffer_size)
+{
+	u64 head = handle->head, unread = round_down(head + handle->size, PAGE_SIZE);
+	u64 limit = min_t(u64, unread, round_down(head, buffer_size) + buffer_size);
+
+	if (handle->wakeup > head)
+		limit = min_t(u64, limit, round_up(handle->wakeup, PAGE_SIZE));
+	return limit > head ? limit - head : 0;
+}
+
+static void pad(struct perf_output_handle *handle, struct buffer *buffer, size_t bytes)
+{
+	memset(buffer->bytes + handle->head % buffer->size, 0, bytes);
+	perf_aux_output_skip(handle, bytes);
+}
+
 static bool start(struct perf_event *event)
 {
 	struct session *session = this_cpu_ptr(&sessions);
 	struct perf_output_handle *handle = &session->handle;
 	struct buffer *buffer = perf_aux_output_begin(handle, event);
 
-	while (buffer) {
-		size_t offset = handle->head % buffer->size;
-		size_t to_wakeup = round_up(handle->wakeup, PAGE_SIZE) - handle->head;
-		size_t room = min3((size_t)handle->size, buffer->size - offset, to_wakeup);
-		size_t padding = min(-offset % ALIGNMENT ?: room, room);
-
-		if (offset % ALIGNMENT == 0 && room >= SPE_MAX_RECORD) {
-			session->start = buffer->bytes + offset;
+	// Here and not at opening, since an ioctl can change the period.
+	event->hw.sample_period =
+		round_down(clamp_val(event->hw.sample_period, MIN_INTERVAL, U32_MAX), 256);
+	if (!buffer)
+		return false;
+	pad(handle, buffer, min_t(size_t, -handle->head % ALIGNMENT, handle->size));
+	while ((session->room = room_at(handle, buffer->size))) {
+		if (session->room >= SPE_MAX_RECORD) {
+			session->start = buffer->bytes + handle->head % buffer->size;
 			session->written = 0;
-			session->room = room;
 			session->open = true;
 			return true;
 		}
-		if (!padding) {
-			perf_aux_output_flag(handle, PERF_AUX_FLAG_TRUNCATED);
-			perf_aux_output_end(handle, 0);
-			break;
-		}
-		memset(buffer->bytes + offset, 0, padding);
-		perf_aux_output_skip(handle, padding);
+		pad(handle, buffer, session->room);
 	}
+	// All but one byte is then in use, so the next start is misaligned.
+	pad(handle, buffer, handle->size);
+	perf_aux_output_flag(handle, PERF_AUX_FLAG_TRUNCATED);
+	perf_aux_output_end(handle, 0);
 	return false;
 }
 
