@@ -41,7 +41,12 @@ impl Gate {
 
     /// Whether to keep a sample of `sources[source]`. The list may only grow between calls.
     #[inline(always)]
-    pub fn admits(&mut self, sample: &mut Sample, source: (&[Source], usize), names: &Names) -> bool {
+    pub fn admits(
+        &mut self,
+        sample: &mut Sample,
+        source: (&[Source], usize),
+        names: &Names,
+    ) -> bool {
         self.is_open || self.judge(sample, source, names)
     }
 

@@ -17,7 +17,7 @@ pub(super) const VENDOR: Vendor = Vendor {
 };
 
 // The driver's bits of `config`. `config2` is the least total latency.
-const TIMESTAMPS: u64 = 1;
+pub const TIMESTAMPS: u64 = 1;
 pub const PHYSICAL_ADDRESSES: u64 = 1 << 1;
 const LOADS: u64 = 1 << 33;
 const STORES: u64 = 1 << 34;

@@ -37,15 +37,21 @@ impl FromStr for CpuSet {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let mut cpus = BTreeSet::new();
+        let mut ranges = Vec::new();
         for range in text.split(',').map(str::trim).filter(|it| !it.is_empty()) {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
             match (first.trim().parse::<u32>(), last.trim().parse()) {
                 (Ok(first), Ok(last)) if first <= last && last <= Self::MAX_CPU => {
-                    cpus.extend(first..=last);
+                    ranges.push((first, last));
                 }
                 _ => return Err(format!("{range:?} is not a CPU or a range such as 0-3")),
             }
+        }
+        // However often a recording repeats a range, each CPU is inserted once.
+        ranges.sort_unstable();
+        let mut cpus = BTreeSet::new();
+        for (first, last) in ranges {
+            cpus.extend(first.max(cpus.last().map_or(0, |held| held + 1))..=last);
         }
         Ok(Self(cpus))
     }

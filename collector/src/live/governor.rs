@@ -22,6 +22,7 @@ pub struct Governor {
     since: Instant,
     samples_by_cpu: Vec<u64>,
     draining: Duration,
+    decoding_by_cpu: Vec<Duration>,
 }
 
 impl Governor {
@@ -36,6 +37,7 @@ impl Governor {
             since: Instant::now(),
             samples_by_cpu: vec![0; cpus as usize],
             draining: Duration::ZERO,
+            decoding_by_cpu: vec![Duration::ZERO; cpus as usize],
         }
     }
 
@@ -46,6 +48,11 @@ impl Governor {
         samples * self.sample_ns
     }
 
+    /// Notes the time taken by a CPU's Arm SPE samples, which cost nothing in the kernel.
+    pub fn record_decoding(&mut self, cpu: u32, time: Duration) {
+        self.decoding_by_cpu[cpu as usize] += time;
+    }
+
     /// Once in each window, gives the number by which to divide the default rates.
     pub fn adjust(&mut self) -> Option<u64> {
         let elapsed = self.since.elapsed();
@@ -53,9 +60,11 @@ impl Governor {
             return None;
         }
         let total: u64 = self.samples_by_cpu.iter().sum();
-        let busiest = self.samples_by_cpu.iter().copied().max().unwrap_or(0);
         let each_ns = self.sample_ns as f64 + self.draining.as_nanos() as f64 / total.max(1) as f64;
-        let load = busiest as f64 * each_ns / elapsed.as_nanos() as f64 / self.limit;
+        let cpus = self.samples_by_cpu.iter().zip(&self.decoding_by_cpu);
+        let costs_ns =
+            cpus.map(|(&samples, time)| samples as f64 * each_ns + time.as_nanos() as f64);
+        let load = costs_ns.fold(0.0, f64::max) / elapsed.as_nanos() as f64 / self.limit;
         // The gap between the two keeps the rate from swinging.
         if load > 1.0 {
             self.divisor = ((self.divisor as f64 * load * 1.25).ceil() as u64).min(1 << 20);
@@ -63,6 +72,7 @@ impl Governor {
             self.divisor = self.divisor.div_ceil(2);
         }
         self.samples_by_cpu.fill(0);
+        self.decoding_by_cpu.fill(Duration::ZERO);
         (self.since, self.draining) = (Instant::now(), Duration::ZERO);
         Some(self.divisor)
     }

@@ -266,11 +266,14 @@ impl Collector {
     }
 
     fn count_spe(&mut self) {
-        self.spe.count(&mut Sink {
+        let mut sink = Sink {
             sources: &self.sources,
             aggregator: &mut self.aggregator,
             names: &mut self.names,
             counters: &mut self.interval.counters,
+        };
+        (self.spe).count(&mut sink, |cpu, time| {
+            self.governor.record_decoding(cpu, time)
         });
     }
 
@@ -287,8 +290,12 @@ impl Collector {
         }
         if let Some(divisor) = self.governor.adjust() {
             let fell = self.events.slow_by(&self.host, &self.kernel, divisor)?;
-            self.interval.counters.slowed += u64::from(fell);
-            for event in &self.events.planned {
+            let spe_fell = self.spe.slow_by(&self.host, divisor);
+            if spe_fell.is_some() {
+                self.drain(false)?;
+            }
+            self.interval.counters.slowed += u64::from(fell || spe_fell == Some(true));
+            for event in self.events.planned.iter().chain(self.spe.events()) {
                 for route in event.routes {
                     if let Some(source) = self.sources.get_mut(route as usize) {
                         source.rate = event.source.rate;

@@ -1,11 +1,14 @@
 //! The fields of a recorded `perf_event_attr` that say what was sampled and how it is laid out.
 
+use perf_event_open_sys::bindings::{
+    PERF_COUNT_SW_DUMMY, PERF_COUNT_SW_PAGE_FAULTS, PERF_COUNT_SW_PAGE_FAULTS_MAJ,
+    PERF_COUNT_SW_PAGE_FAULTS_MIN, PERF_TYPE_SOFTWARE,
+};
+
 use super::record::Bytes;
 
 /// The size of the first published version. Later ones only add fields.
 const SMALLEST_BYTES: usize = 64;
-
-const TYPE_SOFTWARE: u32 = 1;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Attr {
@@ -73,8 +76,25 @@ impl Attr {
         if self.flag(18) { self.sample_type } else { 0 }
     }
 
-    /// All page faults, minor ones or major ones.
+    /// Whether its times are on a clock that the user chose with `-k`.
+    pub fn has_chosen_clock(&self) -> bool {
+        self.flag(25)
+    }
+
     pub fn is_page_faults(&self) -> bool {
-        self.pmu_type == TYPE_SOFTWARE && matches!(self.config, 2 | 5 | 6)
+        self.is_software(&[
+            PERF_COUNT_SW_PAGE_FAULTS,
+            PERF_COUNT_SW_PAGE_FAULTS_MIN,
+            PERF_COUNT_SW_PAGE_FAULTS_MAJ,
+        ])
+    }
+
+    /// The event that perf adds for the records other than samples.
+    pub fn is_dummy(&self) -> bool {
+        self.is_software(&[PERF_COUNT_SW_DUMMY])
+    }
+
+    fn is_software(&self, ids: &[u32]) -> bool {
+        self.pmu_type == PERF_TYPE_SOFTWARE && ids.iter().any(|&id| self.config == u64::from(id))
     }
 }

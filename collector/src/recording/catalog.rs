@@ -5,7 +5,9 @@ use memlens_common::{Field, FieldSet, Op, Part, PartSet, Sample};
 use super::attr::Attr;
 use super::metadata::Metadata;
 use super::record::sampled;
+use crate::hardware::arm;
 use crate::hardware::recorded::{Access, RecordedEvent};
+use crate::spe::trace::effective_period;
 use crate::summary::{Rate, Source, SourceKind};
 
 #[derive(Clone, Copy, Debug)]
@@ -114,6 +116,7 @@ impl Catalog {
         source.opened_as = recorded.name.clone().unwrap_or_else(encoding);
         source.rate = Some(match attr.is_frequency() {
             true => Rate::Frequency(attr.period),
+            false if metadata.is_spe(attr) => Rate::Period(effective_period(attr.period)),
             false => Rate::Period(attr.period),
         });
         source.scope = match (attr.excludes_user(), attr.excludes_kernel()) {
@@ -178,9 +181,15 @@ pub fn recorded_fields(metadata: &Metadata) -> FieldSet {
         (DATA_PAGE_SIZE, &[PageSize]),
         (CODE_PAGE_SIZE, &[CodePageSize]),
     ];
+    let if_set = |condition: bool, bits: u64| if condition { bits } else { 0 };
     let sample_type = |attr: &Attr| match metadata.is_spe(attr) {
-        true => IP | TID | TIME | ADDR | CPU | WEIGHT | DATA_SRC | PHYS_ADDR,
-        false => attr.sample_type,
+        true => {
+            let timed = attr.config & arm::TIMESTAMPS != 0 && metadata.clock.is_some();
+            let physical = attr.config & arm::PHYSICAL_ADDRESSES != 0;
+            let always = IP | TID | ADDR | WEIGHT | DATA_SRC;
+            always | attr.sample_type & CPU | if_set(timed, TIME) | if_set(physical, PHYS_ADDR)
+        }
+        false => if_set(!attr.is_dummy(), attr.sample_type),
     };
     let events = metadata.events.list.iter();
     let all = events.fold(0, |all, event| all | sample_type(&event.attr));

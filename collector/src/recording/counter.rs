@@ -8,15 +8,12 @@ use memlens_common::{Field, FieldSet, Sample};
 use super::catalog::{Catalog, Route};
 use super::intervals::Intervals;
 use super::layout;
-use super::record::{Bytes, Record};
+use super::record::Record;
 use super::timeline::Timeline;
 use crate::cli::TaskOptions;
 use crate::code::address_in;
 use crate::filter::Gate;
 use crate::hardware::CpuSet;
-
-/// Words of a call chain from here up say whose frames follow.
-const FIRST_CONTEXT_MARKER: u64 = -4095_i64 as u64;
 
 pub struct Counter<'a> {
     scope: &'a TaskOptions,
@@ -79,7 +76,8 @@ impl<'a> Counter<'a> {
         if let Some(route) = route {
             sample.set_weights(rest.weights, route.latencies);
             if self.fields.contains(Field::Stack) {
-                sample[Field::Stack] = self.keep_stack(rest.callchain);
+                timeline.stacks.read(rest.callchain, &mut self.stack);
+                sample[Field::Stack] = FixedState::default().hash_one(&self.stack);
             }
         }
         self.add(route, sample, record.in_kernel(), timeline);
@@ -95,15 +93,6 @@ impl<'a> Counter<'a> {
         self.stack.clear();
         let in_kernel = memlens_common::sample::is_kernel_address(sample[Field::Ip]);
         self.add(route, sample, in_kernel, timeline);
-    }
-
-    fn keep_stack(&mut self, callchain: Bytes) -> u64 {
-        self.stack.clear();
-        let frames = callchain
-            .words()
-            .filter(|&word| word < FIRST_CONTEXT_MARKER);
-        self.stack.extend(frames);
-        FixedState::default().hash_one(&self.stack)
     }
 
     #[inline(always)]
@@ -178,14 +167,16 @@ impl<'a> Counter<'a> {
 }
 
 fn node_of_cpu(node_cpus: &[(u32, String)]) -> Vec<u64> {
-    /// The kernel's limit.
-    const MOST_NODES: usize = 1024;
+    /// Well above the kernel's limit. Only a damaged list goes on after as many.
+    const MOST_CPUS: usize = 1 << 16;
+    let cpus = node_cpus.iter().flat_map(|(node, list)| {
+        let CpuSet(cpus) = list.parse().unwrap_or_default();
+        cpus.into_iter().map(|cpu| (cpu as usize, *node))
+    });
     let mut nodes = Vec::new();
-    for (node, list) in node_cpus.iter().take(MOST_NODES) {
-        for cpu in list.parse::<CpuSet>().unwrap_or_default().iter() {
-            nodes.resize(nodes.len().max(cpu as usize + 1), Sample::UNKNOWN);
-            nodes[cpu as usize] = u64::from(*node);
-        }
+    for (cpu, node) in cpus.take(MOST_CPUS) {
+        nodes.resize(nodes.len().max(cpu + 1), Sample::UNKNOWN);
+        nodes[cpu] = node.into();
     }
     nodes
 }

@@ -4,10 +4,14 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::summary::{Aggregator, Counters};
+use anyhow::{Result, ensure};
 
-/// Past this, a sample that needs a new interval joins that of the sample before it.
+use crate::summary::{Aggregator, Counters, Names};
+use crate::view::Cell::Count;
+
 const MOST_OPEN: usize = 100_000;
+/// In all open intervals together.
+const MOST_ROWS: usize = 2_000_000;
 
 pub struct Tally {
     pub aggregator: Aggregator,
@@ -22,6 +26,8 @@ pub struct Intervals {
     /// The interval of the last sample, kept at hand.
     current: (Range<u64>, Tally),
     others: BTreeMap<u64, (Range<u64>, Tally)>,
+    /// How many rows the others have.
+    other_rows: usize,
     closed_until_ns: u64,
     new_aggregator: Box<dyn Fn() -> Aggregator>,
 }
@@ -41,6 +47,7 @@ impl Intervals {
             origin_ns,
             current: (span_of(origin_ns, origin_ns, length_ns), tally),
             others: BTreeMap::new(),
+            other_rows: 0,
             closed_until_ns: 0,
             new_aggregator: Box::new(new_aggregator),
         }
@@ -54,9 +61,31 @@ impl Intervals {
         &mut self.current.1
     }
 
-    pub fn each(&mut self) -> impl Iterator<Item = &mut Tally> {
-        let others = self.others.values_mut();
-        others.chain([&mut self.current]).map(|(_, tally)| tally)
+    /// Names all that has been counted.
+    pub fn flush(&mut self, names: &mut Names) {
+        self.current.1.aggregator.flush(names);
+        self.other_rows = 0;
+        for (_, tally) in self.others.values_mut() {
+            tally.aggregator.flush(names);
+            self.other_rows += tally.aggregator.size();
+        }
+    }
+
+    fn is_overfull(&self) -> bool {
+        self.others.len() >= MOST_OPEN || self.other_rows > MOST_ROWS
+    }
+
+    /// Past the limit no interval opens or closes, so the reading has to stop.
+    #[inline]
+    pub fn check_limit(&self) -> Result<()> {
+        ensure!(
+            !self.is_overfull(),
+            "it leaves too many intervals open at once, past the limit of {} or of {} rows in \
+             them; use a longer --interval or fewer keys",
+            Count(MOST_OPEN as u64),
+            Count(MOST_ROWS as u64)
+        );
+        Ok(())
     }
 
     #[cold]
@@ -66,8 +95,7 @@ impl Intervals {
             self.origin_ns,
             self.length_ns,
         );
-        let full = self.others.len() >= MOST_OPEN && !self.others.contains_key(&span.start);
-        if span == self.current.0 || full {
+        if span == self.current.0 || self.is_overfull() {
             return;
         }
         let next = self.others.remove(&span.start).unwrap_or_else(|| {
@@ -80,13 +108,18 @@ impl Intervals {
                 },
             )
         });
+        self.other_rows -= next.1.aggregator.size();
         let mut previous = std::mem::replace(&mut self.current, next);
         previous.1.aggregator.rest();
+        self.other_rows += previous.1.aggregator.size();
         self.others.insert(previous.0.start, previous);
     }
 
     /// Takes the earliest interval, if it ends by `time`.
     pub fn close_one(&mut self, time: u64) -> Option<(Range<u64>, Tally)> {
+        if self.is_overfull() {
+            return None;
+        }
         if self.current.0.end <= time {
             self.turn_to(time);
         }
@@ -94,6 +127,7 @@ impl Intervals {
         let (span, _) = earliest.get();
         (span.end <= time && span.start < self.current.0.start).then(|| {
             self.closed_until_ns = earliest.get().0.end;
+            self.other_rows -= earliest.get().1.aggregator.size();
             earliest.remove()
         })
     }

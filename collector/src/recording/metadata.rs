@@ -1,12 +1,15 @@
 //! All that is needed to understand samples. Files keep it in their header, pipes in records.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::attr::Attr;
-use super::events::Events;
+use super::events::{Event, Events};
 use super::features::{Features, feature};
 use super::record::{Bytes, Record, kind};
 use crate::spe::{self, clock::Clock, data_src::Core};
+
+/// The limit on the records that a pipe has in place of a header.
+const MOST_RECORD_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct Metadata {
@@ -14,6 +17,7 @@ pub struct Metadata {
     pub features: Features,
     pub clock: Option<Clock>,
     pub spe: Option<spe::info::Info>,
+    record_bytes: usize,
 }
 
 impl Metadata {
@@ -22,6 +26,10 @@ impl Metadata {
         let name = self.features.pmu_names.get(&attr.pmu_type);
         let named = name.is_some_and(|name| name.starts_with("arm_spe"));
         (self.spe.as_ref()).is_some_and(|spe| named || spe.pmu_type == attr.pmu_type)
+    }
+
+    pub fn spe_events(&self) -> impl Iterator<Item = &Event> {
+        self.events.list.iter().filter(|it| self.is_spe(&it.attr))
     }
 
     /// The core that `cpu` is; without a CPU, the first that has SPE.
@@ -70,8 +78,15 @@ impl Metadata {
             kind::BUILD_ID => _ = self.features.add_build_id(record),
             kind::TIME_CONV => self.clock = Clock::parse(record.body),
             kind::AUXTRACE_INFO => self.spe = spe::info::Info::parse(record.body),
-            _ => {}
+            _ => return Ok(()),
         }
+        self.record_bytes += record.size();
+        ensure!(
+            self.record_bytes <= MOST_RECORD_BYTES,
+            "it describes its events, files and machine in records past the limit of {} MiB; \
+             record to a file, not to a pipe",
+            MOST_RECORD_BYTES >> 20
+        );
         Ok(())
     }
 }

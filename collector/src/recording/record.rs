@@ -1,27 +1,22 @@
 //! The frame around every perf record, and checked reading of what is inside.
 
-/// Record types. Those from 64 up are written by the perf tool, not by the kernel.
+/// Record types.
 pub mod kind {
-    pub const MMAP: u32 = 1;
-    pub const LOST: u32 = 2;
-    pub const COMM: u32 = 3;
-    pub const EXIT: u32 = 4;
-    pub const THROTTLE: u32 = 5;
-    pub const FORK: u32 = 7;
-    pub const SAMPLE: u32 = 9;
-    pub const MMAP2: u32 = 10;
-    pub const AUX: u32 = 11;
-    pub const ITRACE_START: u32 = 12;
-    pub const LOST_SAMPLES: u32 = 13;
-    pub const SWITCH: u32 = 14;
-    pub const SWITCH_CPU_WIDE: u32 = 15;
-    pub const KSYMBOL: u32 = 17;
-    pub const CGROUP: u32 = 19;
+    pub use perf_event_open_sys::bindings::{
+        PERF_RECORD_AUX as AUX, PERF_RECORD_CALLCHAIN_DEFERRED as CALLCHAIN_DEFERRED,
+        PERF_RECORD_CGROUP as CGROUP, PERF_RECORD_COMM as COMM, PERF_RECORD_EXIT as EXIT,
+        PERF_RECORD_FORK as FORK, PERF_RECORD_ITRACE_START as ITRACE_START,
+        PERF_RECORD_KSYMBOL as KSYMBOL, PERF_RECORD_LOST as LOST,
+        PERF_RECORD_LOST_SAMPLES as LOST_SAMPLES, PERF_RECORD_MMAP as MMAP,
+        PERF_RECORD_MMAP2 as MMAP2, PERF_RECORD_SAMPLE as SAMPLE, PERF_RECORD_SWITCH as SWITCH,
+        PERF_RECORD_SWITCH_CPU_WIDE as SWITCH_CPU_WIDE, PERF_RECORD_THROTTLE as THROTTLE,
+    };
+
+    // The perf tool writes these, not the kernel.
     pub const ATTR: u32 = 64;
     pub const TRACING_DATA: u32 = 66;
     pub const BUILD_ID: u32 = 67;
     pub const FINISHED_ROUND: u32 = 68;
-    pub const ID_INDEX: u32 = 69;
     pub const AUXTRACE_INFO: u32 = 70;
     pub const AUXTRACE: u32 = 71;
     pub const EVENT_UPDATE: u32 = 78;
@@ -127,28 +122,30 @@ impl<'a> Bytes<'a> {
 
 /// Bits of `perf_event_attr.sample_type`.
 pub mod sampled {
-    pub const IP: u64 = 1 << 0;
-    pub const TID: u64 = 1 << 1;
-    pub const TIME: u64 = 1 << 2;
-    pub const ADDR: u64 = 1 << 3;
-    pub const READ: u64 = 1 << 4;
-    pub const CALLCHAIN: u64 = 1 << 5;
-    pub const ID: u64 = 1 << 6;
-    pub const CPU: u64 = 1 << 7;
-    pub const PERIOD: u64 = 1 << 8;
-    pub const STREAM_ID: u64 = 1 << 9;
-    pub const RAW: u64 = 1 << 10;
-    pub const BRANCH_STACK: u64 = 1 << 11;
-    pub const REGS_USER: u64 = 1 << 12;
-    pub const STACK_USER: u64 = 1 << 13;
-    pub const WEIGHT: u64 = 1 << 14;
-    pub const DATA_SRC: u64 = 1 << 15;
-    pub const IDENTIFIER: u64 = 1 << 16;
-    pub const TRANSACTION: u64 = 1 << 17;
-    pub const REGS_INTR: u64 = 1 << 18;
-    pub const PHYS_ADDR: u64 = 1 << 19;
-    pub const CGROUP: u64 = 1 << 21;
-    pub const DATA_PAGE_SIZE: u64 = 1 << 22;
-    pub const CODE_PAGE_SIZE: u64 = 1 << 23;
-    pub const WEIGHT_STRUCT: u64 = 1 << 24;
+    use perf_event_open_sys::bindings::*;
+
+    pub const IP: u64 = PERF_SAMPLE_IP as u64;
+    pub const TID: u64 = PERF_SAMPLE_TID as u64;
+    pub const TIME: u64 = PERF_SAMPLE_TIME as u64;
+    pub const ADDR: u64 = PERF_SAMPLE_ADDR as u64;
+    pub const READ: u64 = PERF_SAMPLE_READ as u64;
+    pub const CALLCHAIN: u64 = PERF_SAMPLE_CALLCHAIN as u64;
+    pub const ID: u64 = PERF_SAMPLE_ID as u64;
+    pub const CPU: u64 = PERF_SAMPLE_CPU as u64;
+    pub const PERIOD: u64 = PERF_SAMPLE_PERIOD as u64;
+    pub const STREAM_ID: u64 = PERF_SAMPLE_STREAM_ID as u64;
+    pub const RAW: u64 = PERF_SAMPLE_RAW as u64;
+    pub const BRANCH_STACK: u64 = PERF_SAMPLE_BRANCH_STACK as u64;
+    pub const REGS_USER: u64 = PERF_SAMPLE_REGS_USER as u64;
+    pub const STACK_USER: u64 = PERF_SAMPLE_STACK_USER as u64;
+    pub const WEIGHT: u64 = PERF_SAMPLE_WEIGHT as u64;
+    pub const DATA_SRC: u64 = PERF_SAMPLE_DATA_SRC as u64;
+    pub const IDENTIFIER: u64 = PERF_SAMPLE_IDENTIFIER as u64;
+    pub const TRANSACTION: u64 = PERF_SAMPLE_TRANSACTION as u64;
+    pub const REGS_INTR: u64 = PERF_SAMPLE_REGS_INTR as u64;
+    pub const PHYS_ADDR: u64 = PERF_SAMPLE_PHYS_ADDR as u64;
+    pub const CGROUP: u64 = PERF_SAMPLE_CGROUP as u64;
+    pub const DATA_PAGE_SIZE: u64 = PERF_SAMPLE_DATA_PAGE_SIZE as u64;
+    pub const CODE_PAGE_SIZE: u64 = PERF_SAMPLE_CODE_PAGE_SIZE as u64;
+    pub const WEIGHT_STRUCT: u64 = PERF_SAMPLE_WEIGHT_STRUCT as u64;
 }

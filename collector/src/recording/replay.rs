@@ -22,7 +22,6 @@ use crate::filter::Gate;
 use crate::input::Query;
 use crate::saved::Visit;
 use crate::summary::Key;
-use crate::view::Cell::Count;
 
 /// Old mappings are forgotten when there are very many, so samples are named well before.
 const MOST_NEW_MAPPINGS: usize = 20_000;
@@ -77,7 +76,7 @@ impl<'a> Replay<'a> {
 
         let recorded = recorded_fields(&timeline.metadata);
         if !catalog.sources.is_empty() {
-            setup::check_scope(query, recorded)?;
+            setup::check_scope(query, &timeline.metadata)?;
         }
         let keys = setup::keys(query, &catalog.sources, recorded);
         let (grouping, latency) = (
@@ -98,12 +97,7 @@ impl<'a> Replay<'a> {
             recording.modified,
         );
 
-        let timed = recorded.contains(Field::Time);
         if query.interval.is_some() {
-            anyhow::ensure!(
-                timed,
-                "its samples have no times for --interval; record with -T"
-            );
             scout.find_start(&mut timeline, &mut catalog)?;
         }
         let length_ns = query.interval.map(|it| it.as_nanos() as u64);
@@ -136,6 +130,7 @@ impl<'a> Replay<'a> {
         self.look_ahead()?;
         loop {
             self.progress.reach(self.cursor.position());
+            self.counter.intervals.check_limit()?;
             let (counter, timeline) = (&mut self.counter, &mut self.timeline);
             let mut count = |record: Record| counter.add_record(record, timeline, &mut sample);
             self.cursor.stream.buffered_samples(&mut count);
@@ -143,7 +138,7 @@ impl<'a> Replay<'a> {
                 if self.cursor.next_part() {
                     continue;
                 }
-                return Ok(());
+                return self.counter.intervals.check_limit();
             };
             self.cursor.other_records += u64::from(record.kind != kind::SAMPLE);
             match record.kind {
@@ -158,9 +153,7 @@ impl<'a> Replay<'a> {
             }
             if self.timeline.new_mappings > MOST_NEW_MAPPINGS {
                 self.timeline.new_mappings = 0;
-                for tally in self.counter.intervals.each() {
-                    tally.aggregator.flush(self.timeline.names());
-                }
+                self.counter.intervals.flush(self.timeline.names());
             }
         }
     }
@@ -175,14 +168,14 @@ impl<'a> Replay<'a> {
     }
 
     fn decode(&mut self, stretch: &Stretch) -> Result<()> {
-        let mut trace = std::mem::take(self.timeline.traces.of(&stretch.origin));
+        let mut trace = std::mem::take(self.timeline.traces.of(&stretch.origin)?);
         trace.seek(stretch.offset);
         while let Some(bytes) = self.cursor.stream.next_attachment()? {
             trace.feed(&stretch.origin, bytes, |sample| {
                 (self.counter).add_spe(stretch.event, sample, &mut self.timeline);
             });
         }
-        *self.timeline.traces.of(&stretch.origin) = trace;
+        *self.timeline.traces.of(&stretch.origin)? = trace;
         Ok(())
     }
 
@@ -196,6 +189,7 @@ impl<'a> Replay<'a> {
             let traced_ns = self.timeline.traces.complete_until(&self.timeline.metadata);
             complete_ns = complete_ns.min(traced_ns);
         }
+        self.timeline.advance(complete_ns);
         self.timeline.tasks.forget_before(complete_ns);
         // Until a memory sample comes, the recording may yet be refused.
         while !self.counter.catalog.sources.is_empty()
@@ -218,18 +212,7 @@ impl<'a> Replay<'a> {
         self.progress.clear();
         let (mut timeline, counter) = (self.timeline, self.counter);
         timeline.traces.end();
-        let oddities = [
-            (
-                timeline.malformed,
-                "samples do not fit their event's description, and were left out",
-            ),
-            (
-                timeline.prefiltered,
-                "samples were dropped by perf record's own filter",
-            ),
-        ];
-        let oddities = oddities.into_iter().filter(|(count, _)| *count > 0);
-        notices.extend(oddities.map(|(count, what)| format!("{} {what}", Count(count))));
+        notices.extend(timeline.notices());
 
         if counter.catalog.sources.is_empty() {
             let flaws: String = notices.iter().map(|it| format!("{it}; ")).collect();
@@ -242,10 +225,8 @@ impl<'a> Replay<'a> {
             }
         }
         self.query.filter.check_sources(&counter.catalog.sources)?;
-        notices.extend(setup::unrecorded_keys(
-            self.query,
-            recorded_fields(&timeline.metadata),
-        ));
+        setup::check_scope(self.query, &timeline.metadata)?;
+        notices.extend(setup::unrecorded_keys(self.query, &timeline.metadata));
 
         let intervals = counter.intervals.into_rest();
         for interval in intervals.filter(|(_, tally)| tally.counters.seen > 0) {

@@ -4,20 +4,41 @@ use std::time::SystemTime;
 
 use memlens_common::{Field, FieldSet};
 
+use super::catalog::recorded_fields;
 use super::features::Features;
+use super::metadata::Metadata;
 use crate::code::Machine;
 use crate::input::Query;
 use crate::summary::{Key, Names, Source};
 
-/// What to give `perf record` for a field that it leaves out by default.
-const OPTIONS: [(Field, &str); 7] = [
-    (Field::Cgroup, "--all-cgroups"),
-    (Field::Cpu, "--sample-cpu"),
-    (Field::Node, "--sample-cpu"),
-    (Field::Addr, "-d"),
-    (Field::PhysAddr, "--phys-data"),
-    (Field::PageSize, "--data-page-size"),
-    (Field::Stack, "-g"),
+const NOT_BY_SPE: &str = "perf does not record that with Arm SPE";
+
+/// How to get a field that `perf record` leaves out by default: with samples, and with Arm SPE.
+const ADVICE: [(Field, &str, &str); 8] = [
+    (
+        Field::Cgroup,
+        "record with --all-cgroups",
+        "perf does not record cgroups with Arm SPE, so sample live with `memlens`",
+    ),
+    (
+        Field::Cpu,
+        "record with --sample-cpu",
+        "record without --per-thread",
+    ),
+    (
+        Field::Node,
+        "record with --sample-cpu",
+        "record without --per-thread",
+    ),
+    (Field::Time, "record with -T", "record with ts_enable=1"),
+    (Field::Addr, "record with -d", NOT_BY_SPE),
+    (
+        Field::PhysAddr,
+        "record with --phys-data",
+        "record with pa_enable=1",
+    ),
+    (Field::PageSize, "record with --data-page-size", NOT_BY_SPE),
+    (Field::Stack, "record with -g", NOT_BY_SPE),
 ];
 
 pub fn keys(query: &Query, sources: &[Source], recorded: FieldSet) -> Vec<Key> {
@@ -56,34 +77,49 @@ pub fn ignored_address_bits(keys: &[Key], contention: bool, machine: &Machine) -
 }
 
 /// Refuses a scope that the recording cannot tell, which could only give an empty result.
-pub fn check_scope(query: &Query, recorded: FieldSet) -> anyhow::Result<()> {
+pub fn check_scope(query: &Query, metadata: &Metadata) -> anyhow::Result<()> {
     let scopes = [
-        (!query.selection.selects_all(), Field::Cgroup, "cgroups"),
-        (query.tasks.cpu.is_some(), Field::Cpu, "CPUs"),
+        (
+            !query.selection.selects_all(),
+            Field::Cgroup,
+            "do not name their cgroups",
+        ),
+        (
+            query.tasks.cpu.is_some(),
+            Field::Cpu,
+            "do not name their CPUs",
+        ),
+        (
+            query.interval.is_some(),
+            Field::Time,
+            "have no times for --interval",
+        ),
     ];
-    for (used, field, what) in scopes {
-        anyhow::ensure!(
-            !used || recorded.contains(field),
-            "its samples do not name their {what}; record with {}",
-            option_for(field.into(), recorded).unwrap_or_default()
-        );
+    for (used, field, fault) in scopes {
+        if used && let Some(advice) = advice_for(field.into(), metadata) {
+            anyhow::bail!("its samples {fault}; {advice}");
+        }
     }
-    query.filter.check_fields(recorded)
+    query.filter.check_fields(recorded_fields(metadata))
 }
 
 /// A sentence for each of the user's keys that the recording has no values for.
-pub fn unrecorded_keys(query: &Query, recorded: FieldSet) -> impl Iterator<Item = String> {
+pub fn unrecorded_keys(query: &Query, metadata: &Metadata) -> impl Iterator<Item = String> {
     query.grouping.by.iter().filter_map(move |key| {
-        let option = option_for(key.fields(), recorded)?;
-        Some(format!(
-            "it does not hold the key `{key}`; record with {option}"
-        ))
+        let advice = advice_for(key.fields(), metadata)?;
+        Some(format!("it does not hold the key `{key}`; {advice}"))
     })
 }
 
-fn option_for(wanted: FieldSet, recorded: FieldSet) -> Option<&'static str> {
-    let lacks = |it: &&(Field, _)| wanted.contains(it.0) && !recorded.contains(it.0);
-    OPTIONS.iter().find(lacks).map(|it| it.1)
+/// Gives `None` if all of `wanted` was recorded.
+fn advice_for(wanted: FieldSet, metadata: &Metadata) -> Option<&'static str> {
+    let missing = FieldSet(wanted.0 & !recorded_fields(metadata).0);
+    let (_, usual, on_spe) = ADVICE.iter().find(|it| missing.contains(it.0))?;
+    Some(if metadata.spe.is_some() {
+        on_spe
+    } else {
+        usual
+    })
 }
 
 /// Tells `names` about the machine that made the recording.

@@ -17,8 +17,10 @@ const LOST_SAMPLES_BPF: u16 = 1 << 15;
 const PROT_EXEC: u32 = 4;
 const MAP_SHARED: u32 = 1;
 const KSYMBOL_UNREGISTER: u16 = 1;
+/// No path or symbol that the kernel or perf writes is longer.
+const LONGEST_NAME: usize = libc::PATH_MAX as usize;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Task {
     pub pid: u32,
     pub tid: u32,
@@ -32,7 +34,7 @@ impl Task {
 }
 
 /// What a mapping's record says about the identity of its file.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum FileId {
     #[default]
     Unknown,
@@ -45,7 +47,7 @@ pub enum FileId {
     BuildId(Vec<u8>),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mmap {
     pub task: Task,
     /// The kernel's image or a module, which perf reports with a pid of -1.
@@ -59,7 +61,7 @@ pub struct Mmap {
     pub path: PathBuf,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Change {
     Mmap(Box<Mmap>),
     Comm {
@@ -104,7 +106,7 @@ pub enum Change {
 }
 
 /// A change, with when and where it happened.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Sideband {
     /// Zero for what perf found in place at the start, and where the event does not sample time.
     pub time: u64,
@@ -164,7 +166,7 @@ fn change(record: Record, current: Option<Task>) -> Option<Change> {
         }
         kind::CGROUP => Change::Cgroup {
             id: bytes.u64()?,
-            path: bytes.text(),
+            path: name(bytes).text(),
         },
         kind::KSYMBOL => {
             let (start, length) = (bytes.u64()?, bytes.u32()?);
@@ -172,7 +174,7 @@ fn change(record: Record, current: Option<Task>) -> Option<Change> {
             Change::KernelSymbol {
                 start,
                 length,
-                name: bytes.text(),
+                name: name(bytes).text(),
                 removed: flags & KSYMBOL_UNREGISTER != 0,
             }
         }
@@ -192,6 +194,10 @@ fn change(record: Record, current: Option<Task>) -> Option<Change> {
         kind::THROTTLE => Change::Throttle,
         _ => return None,
     })
+}
+
+fn name(bytes: Bytes) -> Bytes {
+    Bytes(&bytes.0[..bytes.0.len().min(LONGEST_NAME)])
 }
 
 fn mmap(record: Record) -> Option<Mmap> {
@@ -222,6 +228,6 @@ fn mmap(record: Record) -> Option<Mmap> {
         mmap.executable |= protection & PROT_EXEC != 0;
         mmap.shared = flags & MAP_SHARED != 0;
     }
-    mmap.path = OsStr::from_bytes(bytes.until_nul()).into();
+    mmap.path = OsStr::from_bytes(name(bytes).until_nul()).into();
     Some(mmap)
 }

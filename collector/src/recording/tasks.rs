@@ -11,6 +11,9 @@ use super::sideband::{Change, Sideband, Task};
 /// A thread still runs for a moment after the record of its exit.
 const EXIT_NS: u64 = 1_000_000_000;
 
+/// Past this the older half of the history goes, whatever may still need it.
+const MOST_PHASES: usize = 400_000;
+
 /// Those that it takes to know a sample's thread.
 pub const FIELDS: FieldSet = {
     use Field::{Comm, Image, Pid, Process, Tid};
@@ -64,7 +67,12 @@ pub struct Tasks {
     threads: HashMap<u32, Thread>,
     chosen_pids: Vec<u32>,
     images: u64,
+    phases: usize,
     changes_since_forgetting: usize,
+    /// The history before this time was given up for lack of room.
+    shed_until: u64,
+    /// Whether a sample may have needed what was given up.
+    pub has_guessed: bool,
 }
 
 impl Tasks {
@@ -104,6 +112,25 @@ impl Tasks {
             }
             _ => {}
         }
+        if self.phases > MOST_PHASES {
+            self.shed();
+        }
+    }
+
+    #[cold]
+    fn shed(&mut self) {
+        let phases = self.threads.values().flat_map(|thread| &thread.phases);
+        let mut times: Vec<u64> = phases.map(|phase| phase.since).collect();
+        let median = *times.select_nth_unstable(self.phases / 2).1;
+        self.shed_until = self.shed_until.max(median);
+        self.forget(median);
+        if self.phases > MOST_PHASES / 4 * 3 {
+            self.has_guessed = true;
+            self.retain(|_, thread| {
+                thread.phases.retain(|phase| phase.since > median);
+                !thread.phases.is_empty()
+            });
+        }
     }
 
     /// Keeps the process's later samples from being grouped with its earlier ones.
@@ -131,6 +158,7 @@ impl Tasks {
         let (task, time) = (Task { pid, tid }, sample[Field::Time]);
         if self.last.task != task || !self.last.valid.contains(&time) {
             self.last = self.look_up(task, time);
+            self.has_guessed |= time < self.shed_until;
         }
         [sample[Field::Comm], sample[Field::CommTail]] = self.last.comm;
         [sample[Field::Process], sample[Field::ProcessTail]] = self.last.process;
@@ -167,9 +195,12 @@ impl Tasks {
 
     /// Drops what no sample from `time` on can need, once enough has gathered to be worth it.
     pub fn forget_before(&mut self, time: u64) {
-        if self.changes_since_forgetting < self.threads.len() / 2 + 1000 {
-            return;
+        if self.changes_since_forgetting >= self.threads.len() / 2 + 1000 {
+            self.forget(time);
         }
+    }
+
+    fn forget(&mut self, time: u64) {
         self.changes_since_forgetting = 0;
         let gone = |it: &Thread| {
             it.exited
@@ -179,10 +210,18 @@ impl Tasks {
         let living = self.threads.values().filter(|thread| !gone(thread));
         let living: foldhash::HashSet<u32> =
             living.flat_map(|it| Some(it.phases.last()?.pid)).collect();
-        self.threads.retain(|tid, thread| {
-            thread.phases.drain(..thread.index_at(time));
+        self.retain(|tid, thread| {
+            if let past @ 1.. = thread.index_at(time) {
+                thread.phases.drain(..past);
+                thread.phases.shrink_to_fit();
+            }
             !gone(thread) || living.contains(tid)
         });
+    }
+
+    fn retain(&mut self, keep: impl FnMut(&u32, &mut Thread) -> bool) {
+        self.threads.retain(keep);
+        self.phases = self.threads.values().map(|it| it.phases.len()).sum();
     }
 
     fn is_chosen(&self, pid: u32, time: u64) -> bool {
@@ -212,7 +251,10 @@ impl Tasks {
                 let since = last.since;
                 *last = Phase { since, ..phase };
             }
-            _ => thread.phases.push(Phase { since, ..phase }),
+            _ => {
+                thread.phases.push(Phase { since, ..phase });
+                self.phases += 1;
+            }
         }
     }
 }
@@ -221,4 +263,39 @@ fn pack(name: &[u8]) -> Name {
     let mut sample = Sample::default();
     sample.set_name(Field::Comm, name);
     [sample[Field::Comm], sample[Field::CommTail]]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_history_past_the_limit_loses_its_older_half_and_says_when_that_matters() {
+        let (mut tasks, task) = (Tasks::default(), Task { pid: 7, tid: 7 });
+        let latest = MOST_PHASES as u64 + 1;
+        for time in 1..=latest {
+            let name = time.to_string().into_bytes();
+            tasks.apply(&Sideband {
+                time,
+                cpu: None,
+                current: None,
+                change: Change::Comm {
+                    task,
+                    name,
+                    exec: false,
+                },
+            });
+        }
+        assert_eq!(tasks.threads[&7].phases.len(), MOST_PHASES / 2 + 1);
+        for (time, is_guess) in [(latest - 9, false), (9, true)] {
+            let mut sample = Sample::default();
+            (sample[Field::Pid], sample[Field::Tid], sample[Field::Time]) = (7, 7, time);
+            tasks.describe(&mut sample);
+            assert_eq!(
+                sample.name(Field::Comm) != time.to_string().as_bytes(),
+                is_guess
+            );
+            assert_eq!(tasks.has_guessed, is_guess);
+        }
+    }
 }

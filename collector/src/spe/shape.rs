@@ -104,7 +104,8 @@ impl Shape {
     fn fits(&self, window: &Window) -> bool {
         // Without a branch inside, a block takes a few vector instructions.
         let block_fits = |first: usize| {
-            let differences = (first..first + BLOCK).map(|at| window[at] & self.mask[at] ^ self.fixed[at]);
+            let differences =
+                (first..first + BLOCK).map(|at| window[at] & self.mask[at] ^ self.fixed[at]);
             differences.fold(0, |all, bits| all | bits) == 0
         };
         block_fits(0) && (self.length <= BLOCK || block_fits(BLOCK))
@@ -116,7 +117,10 @@ impl Shape {
         let address = |index: usize| payloads.addresses[index].or_zero(window);
         let cycles = |index: usize| payloads.counters[index].or_zero(window) as u16;
         Operation {
-            kind: Some(Kind::of(payloads.class, payloads.detail.or_zero(window) as u8)),
+            kind: Some(Kind::of(
+                payloads.class,
+                payloads.detail.or_zero(window) as u8,
+            )),
             pc: operation::pc(address(0)),
             address: operation::virtual_address(address(2)),
             physical_address: operation::physical_address(address(3)),

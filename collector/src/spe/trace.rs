@@ -1,30 +1,32 @@
 //! One CPU's or one thread's stream of SPE packets, turned into samples.
 
 use memlens_common::{Field, Part, PartSet, Sample};
+use perf_event_open_sys::bindings::{
+    PERF_AUX_FLAG_COLLISION, PERF_AUX_FLAG_PARTIAL, PERF_AUX_FLAG_TRUNCATED,
+};
 
 use super::clock::Clock;
 use super::data_src::Core;
 use super::decoder::{Damage, Decoder};
 use super::operation::Operation;
 use super::schedule::Schedule;
-use crate::recording::sideband::Task;
+use crate::recording::sideband::{Change, Sideband, Task};
 use crate::summary::Counters;
 
 pub const LATENCIES: PartSet = (PartSet::EMPTY.with(Part::Weight))
     .with(Part::Issue)
     .with(Part::Translation);
 
-/// Flags of an `AUX` record.
-pub mod flag {
-    pub const TRUNCATED: u64 = 1;
-    /// The stretch ends inside a record.
-    pub const PARTIAL: u64 = 4;
-    pub const COLLISION: u64 = 8;
+/// perf pads each stretch to a multiple of this, and the next starts where the padding did.
+const STRETCH_ALIGNMENT: u64 = 8;
+
+/// Whether the record says that the buffer was full, which stops the event.
+pub fn is_truncation(record: &Sideband) -> bool {
+    has_flag(record, PERF_AUX_FLAG_TRUNCATED)
 }
 
-pub fn count_flags(flags: u64, counters: &mut Counters) {
-    counters.truncations += u64::from(flags & flag::TRUNCATED != 0);
-    counters.collisions += u64::from(flags & flag::COLLISION != 0);
+fn has_flag(record: &Sideband, flag: u32) -> bool {
+    matches!(record.change, Change::Aux { flags, .. } if flags & u64::from(flag) != 0)
 }
 
 /// The hardware takes the period in multiples of 256.
@@ -54,18 +56,39 @@ pub struct Trace {
     cuts: Vec<u64>,
     pub schedule: Schedule,
     pub last_ns: Option<u64>,
+    /// Samples from before this time came in an earlier snapshot.
+    new_from_ns: u64,
 }
 
 impl Trace {
-    /// Notes that a stretch with the `PARTIAL` flag ends at `offset`.
-    pub fn cut_at(&mut self, offset: u64) {
+    /// Takes in a record of this stream's CPU or thread. Returns whether it was about the stream.
+    pub fn note(&mut self, record: &Sideband, counters: &mut Counters) -> bool {
         const MOST_CUTS: usize = 1024;
-        self.cuts.truncate(MOST_CUTS);
-        self.cuts.insert(0, offset);
+        match record.change {
+            Change::Running(task) => self.schedule.switch(record.time, task),
+            Change::Lost(_) => {
+                counters.lost_switches += 1;
+                self.schedule.lose_track(record.time);
+            }
+            Change::Aux { offset, size, .. } => {
+                counters.truncations += u64::from(is_truncation(record));
+                counters.collisions += u64::from(has_flag(record, PERF_AUX_FLAG_COLLISION));
+                if has_flag(record, PERF_AUX_FLAG_PARTIAL) {
+                    self.cuts.truncate(MOST_CUTS);
+                    self.cuts.insert(0, offset.wrapping_add(size));
+                }
+            }
+            _ => return false,
+        }
+        true
     }
 
     /// Says where in the AUX buffer the next packets come from.
     pub fn seek(&mut self, offset: u64) {
+        // Once the buffer has wrapped, each snapshot of `perf record -S` holds all of it.
+        if offset.saturating_add(STRETCH_ALIGNMENT) <= self.decoder.position() {
+            self.new_from_ns = self.last_ns.map_or(0, |time| time.saturating_add(1));
+        }
         if offset != self.decoder.position() {
             self.decoder.restart(offset);
         }
@@ -89,7 +112,14 @@ impl Trace {
             let (piece, rest) = bytes.split_at(to_cut.min(bytes.len() as u64) as usize);
             bytes = rest;
             self.decoder.feed(piece, |operation| {
-                fill(&mut sample, operation, origin, &mut self.schedule);
+                let clocked = operation.timestamp.zip(origin.clock.as_ref());
+                let time = clocked.map(|(ticks, clock)| clock.nanoseconds(ticks));
+                if time.is_some_and(|time| time < self.new_from_ns) {
+                    return;
+                }
+                let running = time.and_then(|time| self.schedule.running_at(time));
+                sample[Field::Time] = time.unwrap_or(origin.fallback_ns);
+                fill(&mut sample, operation, origin, running);
                 self.last_ns = Some(sample[Field::Time]);
                 emit(&mut sample);
             });
@@ -108,21 +138,16 @@ impl Trace {
             cut_records,
         } = std::mem::take(&mut self.decoder.damage);
         counters.bad_packets += bad_packets;
+        counters.lost_switches += u64::from(std::mem::take(&mut self.schedule.has_missed));
         counters.lost = counters.lost.saturating_add(cut_records);
     }
 }
 
 #[inline(always)]
-fn fill(sample: &mut Sample, operation: &Operation, origin: &Origin, schedule: &mut Schedule) {
-    let time = match (operation.timestamp, &origin.clock) {
-        (Some(ticks), Some(clock)) => clock.nanoseconds(ticks),
-        _ => origin.fallback_ns,
-    };
-    let running = schedule.running_at(time);
+fn fill(sample: &mut Sample, operation: &Operation, origin: &Origin, running: Option<Task>) {
     let context = operation.context.filter(|_| origin.trusts_context);
     let tid = (context.or(origin.tid)).or(running.map(|task| task.tid));
-    let pid = running.and_then(|task: Task| (Some(task.tid) == tid).then_some(task.pid));
-    sample[Field::Time] = time;
+    let pid = running.and_then(|task| (Some(task.tid) == tid).then_some(task.pid));
     sample[Field::Pid] = pid.map_or(Sample::UNKNOWN, u64::from);
     sample[Field::Tid] = tid.map_or(Sample::UNKNOWN, u64::from);
     sample[Field::DataSrc] = origin.core.data_src(operation).0;

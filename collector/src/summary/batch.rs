@@ -117,14 +117,28 @@ impl Run<'_> {
     fn add_alike(&self, first: &Measurement, stats: &mut Stats) -> PartSet {
         let (count, period) = (self.indexes.len() as u64, u128::from(first.period));
         let events = count.saturating_mul(first.period);
-        stats.add_counts(count, events, (period * period).saturating_mul(count.into()));
+        stats.add_counts(
+            count,
+            events,
+            (period * period).saturating_mul(count.into()),
+        );
         for part in first.measured.iter() {
             let (mut sum, mut min, mut max) = (0, u32::MAX, 0);
             for cycles in self.measurements().map(|it| it.cycles[part as usize]) {
                 (sum, min, max) = (sum + u64::from(cycles), min.min(cycles), max.max(cycles));
             }
             let weighted_sum = period * u128::from(sum);
-            stats.add_latency(part, &Latency { count, sum, events, weighted_sum, min, max });
+            stats.add_latency(
+                part,
+                &Latency {
+                    count,
+                    sum,
+                    events,
+                    weighted_sum,
+                    min,
+                    max,
+                },
+            );
         }
         first.measured
     }
@@ -199,7 +213,14 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(6);
         let (mut batch, mut batched) = (Batch::default(), vec![Stats::default(); 40]);
         let mut single = batched.clone();
-        for (length, alike) in [(0, false), (3, false), (5000, false), (1, false), (70, false), (900, true)] {
+        for (length, alike) in [
+            (0, false),
+            (3, false),
+            (5000, false),
+            (1, false),
+            (70, false),
+            (900, true),
+        ] {
             for _ in 0..length {
                 let mut sample = Sample::default();
                 sample
@@ -207,7 +228,11 @@ mod tests {
                     .fill_with(|| random.u64(..) >> random.u32(20..64));
                 sample[Field::Period] = random.u64(..) >> random.u32(..64);
                 let (group, valid) = (random.usize(..40), PartSet(random.u32(..32)));
-                let valid = if alike { PartSet(group as u32 % 32) } else { valid };
+                let valid = if alike {
+                    PartSet(group as u32 % 32)
+                } else {
+                    valid
+                };
                 if alike {
                     sample[Field::Period] = u64::MAX >> group;
                 }

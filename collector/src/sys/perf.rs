@@ -105,7 +105,7 @@ impl Event {
     }
 
     /// A CPU that goes offline takes its events with it for good. Only their clocks show it, so
-    /// `read_format` must have `TOTAL_TIME_ENABLED`.
+    /// `read_format` must have one of the total times.
     pub fn has_lost_its_cpu(&self) -> bool {
         let clock = || self.read::<4>().ok().map(|words| words[1]);
         let first = clock();

@@ -4,7 +4,6 @@ use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use super::event::id_of;
 use super::{Fields, Recording, frame};
 
 /// Two nodes, each with half of the CPUs and one block of memory.
@@ -57,7 +56,7 @@ impl Recording {
     pub fn pipe(&self) -> Vec<u8> {
         let mut pipe = Fields::default().bytes(b"PERFILE2").u64s(&[16]).0;
         for (index, event) in self.events.iter().enumerate() {
-            let body = Fields(event.attr()).u64s(&[id_of(index)]);
+            let body = Fields(event.attr()).u64s(&event.ids(index));
             frame(&mut pipe, 64, 0, &body.0);
         }
         for (feature, contents) in self.features() {
@@ -111,16 +110,21 @@ impl Recording {
     pub(super) fn head(&self, data_bytes: u64, features: &[(u64, Fields)]) -> Vec<u8> {
         let count = self.events.len() as u64;
         let entry_bytes = u64::from(self.events[0].attr_bytes) + 16;
-        let (attrs_at, attrs_bytes) = (104 + 8 * count, entry_bytes * count);
+        let events = self.events.iter().enumerate();
+        let ids: Vec<u64> = events.flat_map(|(index, event)| event.ids(index)).collect();
+        let (attrs_at, attrs_bytes) = (104 + 8 * ids.len() as u64, entry_bytes * count);
         let present = features.iter().map(|(feature, _)| 1 << feature).sum();
-        let ids: Vec<u64> = (0..self.events.len()).map(id_of).collect();
         let mut head = Fields::default()
             .bytes(b"PERFILE2")
             .u64s(&[104, entry_bytes, attrs_at, attrs_bytes])
             .u64s(&[attrs_at + attrs_bytes, data_bytes, 0, 0, present, 0, 0, 0])
             .u64s(&ids);
-        for (index, event) in (0..).zip(&self.events) {
-            head = head.bytes(&event.attr()).u64s(&[104 + 8 * index, 8]);
+        let mut ids_at = 104;
+        for event in &self.events {
+            head = head
+                .bytes(&event.attr())
+                .u64s(&[ids_at, 8 * event.instances]);
+            ids_at += 8 * event.instances;
         }
         head.0
     }
@@ -129,8 +133,11 @@ impl Recording {
         let (machine, new) = (&self.machine, Fields::default);
         let mut events = new().u32s(&[self.events.len() as u32, self.events[0].attr_bytes]);
         for (index, event) in self.events.iter().enumerate() {
-            events = events.bytes(&event.attr()).u32s(&[1]).string(&event.name);
-            events = events.u64s(&[id_of(index)]);
+            events = events
+                .bytes(&event.attr())
+                .u32s(&[event.instances as u32])
+                .string(&event.name);
+            events = events.u64s(&event.ids(index));
         }
         let mut pmus = new().u32s(&[machine.pmus.len() as u32]);
         for (pmu_type, name) in &machine.pmus {

@@ -47,6 +47,8 @@ pub struct Event {
     pub read_format: u64,
     pub branch_sample_type: u64,
     pub attr_bytes: u32,
+    /// On how many CPUs it was opened. Samples have the first one's id.
+    pub instances: u64,
 }
 
 impl Event {
@@ -61,6 +63,7 @@ impl Event {
             read_format: 0,
             branch_sample_type: 0,
             attr_bytes: 136,
+            instances: 1,
         }
     }
 
@@ -84,6 +87,12 @@ impl Event {
             sample_type,
             ..self
         }
+    }
+
+    pub(super) fn ids(&self, index: usize) -> Vec<u64> {
+        (0..self.instances)
+            .map(|cpu| id_of(index) + 1000 * cpu)
+            .collect()
     }
 
     pub(super) fn attr(&self) -> Vec<u8> {

@@ -72,6 +72,20 @@ impl Recording {
         self.sideband((10, misc), (time, 0, pid), body)
     }
 
+    /// The kernel's image or a module, as perf describes it at the start.
+    pub fn kernel_mmap(&mut self, start: u64, bytes: u64, path: &str) -> &mut Self {
+        let body = Fields::default()
+            .u32s(&[u32::MAX, 0])
+            .u64s(&[start, bytes, 0]);
+        self.sideband((1, 1), (0, 0, 0), body.padded(path))
+    }
+
+    /// The user's frames for the samples that hold `cookie`.
+    pub fn deferred_callers(&mut self, time: u64, cookie: u64, frames: &[u64]) -> &mut Self {
+        let body = Fields::default().u64s(&[cookie, frames.len() as u64]);
+        self.sideband((22, USER), (time, 0, 100), body.u64s(frames))
+    }
+
     pub fn cgroup(&mut self, time: u64, id: u64, path: &str) -> &mut Self {
         let body = Fields::default().u64s(&[id]).padded(path);
         self.sideband((19, 0), (time, 0, 1), body)
@@ -88,9 +102,9 @@ impl Recording {
         self.sideband((2, 0), (time, 0, 1), body)
     }
 
-    /// perf's own total of what was lost, written at the end.
-    pub fn lost_samples(&mut self, count: u64) -> &mut Self {
-        self.sideband((13, 0), (0, 0, 1), Fields::default().u64s(&[count]))
+    /// At time 0 it is perf's own total of what was lost, written at the end.
+    pub fn lost_samples(&mut self, time: u64, count: u64) -> &mut Self {
+        self.sideband((13, 0), (time, 0, 1), Fields::default().u64s(&[count]))
     }
 
     pub fn throttle(&mut self, time: u64) -> &mut Self {

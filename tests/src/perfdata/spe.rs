@@ -115,6 +115,7 @@ impl Recording {
         let spe = Event {
             config: [3 << 33 | 3, 0, 30],
             period: PERIOD,
+            instances: machine.cpus.into(),
             ..Event::new(name, PMU_TYPE, 0).sampling(common | ADDR | WEIGHT | DATA_SRC | PHYS_ADDR)
         };
         let dummy = Event::new("dummy:u", 1, 9).sampling(common);

@@ -69,7 +69,15 @@ fn guest(kernel: Kernel) -> Guest {
         await grep -qF '\"rows\":[{' /out/timely.json; kill -KILL $PROFILER";
     let hotplug = "for state in 0 1; do echo $state >/sys/devices/system/cpu/cpu1/online; done
         sleep 2; await is_sampling $PROFILER; workload fire three five";
+    let slowed = "timer 20000 five
+        await sh -c '! grep -q period..262144 /proc/testpmu/events'; sleep 1; stop_timer";
+    let unprivileged = "pmu spe; echo 2 >/proc/sys/kernel/perf_event_paranoid
+        start prlimit --memlock=0:0 /usr/bin/setpriv --reuid 1000 --inh-caps -all,+bpf,+perfmon \
+            --ambient-caps -all,+bpf,+perfmon memlens -I 1h --format json
+        workload fire five; finish";
     guest
+        .program("/usr/bin/setpriv")
+        .program("/usr/bin/prlimit")
         .step("default", &mixed("--by level,snoop,tlb --contention"))
         .step(
             "pushed",
@@ -83,7 +91,18 @@ fn guest(kernel: Kernel) -> Guest {
         .step("command", command)
         .step("flood", &live("", "--table-size 16", flood))
         .step("timely", timely)
-        .step("hotplug", &live("", "--by cpu", hotplug))
+        .step("slowed", &live("", "--max-overhead 0.001%", slowed))
+        .step(
+            "chosen",
+            &live(
+                "",
+                "--max-overhead 0.001% -c 4096",
+                "timer 20000 five; sleep 2; stop_timer",
+            ),
+        )
+        // Naming code takes other events on the CPU, which keep its clock for events going.
+        .step("hotplug", &live("", "--by cpu,dso", hotplug))
+        .step("unprivileged", unprivileged)
 }
 
 static GUESTS: BothKernels = BothKernels::new(guest);
@@ -240,4 +259,25 @@ fn a_cpu_that_comes_back_is_sampled_again() {
         samples_by(&summary(outputs, "hotplug"), &["cpu"]),
         ["0: 3", "1: 5"]
     );
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn decoding_past_the_overhead_limit_lengthens_the_period_and_keeps_estimates_exact() {
+    let outputs = GUESTS.linux_6_12();
+    for (step, slows) in [("slowed", true), ("chosen", false)] {
+        let summaries = summary(outputs, step);
+        let first_period = number(&outputs.events(step)[0], "/period");
+        let events = totals(&summaries, "event", "/events")["loads"];
+        assert_eq!(events, number(&outputs.stats(step), "/rows/0/events"));
+        assert_eq!(events > counter(&summaries, "seen") * first_period, slows);
+        assert_eq!(counter(&summaries, "slowed") > 0, slows);
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn the_default_buffers_need_no_right_to_lock_memory() {
+    let summaries = summary(GUESTS.linux_6_12(), "unprivileged");
+    assert_eq!(counter(&summaries, "aggregated"), 5);
 }

@@ -5,32 +5,38 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use memlens_common::config::SourceConfig;
+use perf_event_open_sys::bindings::PERF_FORMAT_TOTAL_TIME_RUNNING;
 
 use crate::hardware::PlannedEvent;
 use crate::recording::record::{Record, sampled};
 use crate::recording::sideband::Sideband;
 use crate::spe::clock::Clock;
-use crate::summary::Rate;
 use crate::sys::perf::{self, Event, Ring, Tasks};
 use crate::sys::shared::SharedWords;
 
-/// Indexes of words in `perf_event_mmap_page`.
+/// Indexes of words in the control page.
 mod control {
-    pub const LOCK: usize = 1;
-    pub const CAPABILITIES: usize = 5;
-    pub const SHIFT_AND_MULTIPLIER: usize = 6;
-    pub const TIME_ZERO: usize = 8;
-    pub const TIME_CYCLES: usize = 10;
-    pub const TIME_MASK: usize = 11;
-    pub const AUX_HEAD: usize = 132;
-    pub const AUX_TAIL: usize = 133;
-    pub const AUX_OFFSET: usize = 134;
-    pub const AUX_SIZE: usize = 135;
+    use std::mem::offset_of;
+
+    use perf_event_open_sys::bindings::perf_event_mmap_page as Page;
+
+    pub const LOCK: usize = offset_of!(Page, lock) / 8;
+    pub const CAPABILITIES: usize = offset_of!(Page, __bindgen_anon_1) / 8;
+    pub const SHIFT_AND_MULTIPLIER: usize = offset_of!(Page, time_shift) / 8;
+    pub const TIME_ZERO: usize = offset_of!(Page, time_zero) / 8;
+    pub const TIME_CYCLES: usize = offset_of!(Page, time_cycles) / 8;
+    pub const TIME_MASK: usize = offset_of!(Page, time_mask) / 8;
+    pub const AUX_HEAD: usize = offset_of!(Page, aux_head) / 8;
+    pub const AUX_TAIL: usize = offset_of!(Page, aux_tail) / 8;
+    pub const AUX_OFFSET: usize = offset_of!(Page, aux_offset) / 8;
+    pub const AUX_SIZE: usize = offset_of!(Page, aux_size) / 8;
 }
 const HAS_TIME_ZERO: u64 = 1 << 4;
 const HAS_SHORT_TIME: u64 = 1 << 5;
 
-const RING_PAGES: usize = 2;
+const RING_PAGES: usize = 1;
+/// The driver takes no fewer.
+const LEAST_AUX_PAGES: usize = 2;
 const SAMPLE_TYPE: u64 = sampled::TID | sampled::TIME;
 
 pub struct Buffer {
@@ -43,17 +49,16 @@ pub struct Buffer {
 
 impl Buffer {
     /// Opens it disabled. `bytes` is a power of two.
-    pub fn open(planned: &PlannedEvent, cpu: u32, bytes: usize) -> io::Result<Self> {
+    pub fn open(planned: &PlannedEvent, period: u64, cpu: u32, bytes: usize) -> io::Result<Self> {
         let page = rustix::param::page_size();
-        let bytes = bytes.max(4 * page);
+        let bytes = bytes.max(LEAST_AUX_PAGES * page);
         let mut attributes = perf::attributes(planned.pmu.kind, planned.config);
-        if let Some(Rate::Period(period)) = planned.source.rate {
-            attributes.sample_period = period;
-        }
+        attributes.sample_period = period;
         attributes.sample_type = SAMPLE_TYPE;
         attributes.set_sample_id_all(1);
-        attributes.read_format =
-            perf_event_open_sys::bindings::PERF_FORMAT_TOTAL_TIME_ENABLED.into();
+        // Each flush enables the event. One that has lost its CPU then counts time as enabled
+        // again, but never as running.
+        attributes.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING.into();
         attributes.set_exclude_user((planned.excluded_modes & SourceConfig::USER != 0).into());
         attributes.set_exclude_kernel((planned.excluded_modes & SourceConfig::KERNEL != 0).into());
         attributes.aux_watermark = (bytes / 4) as u32;
@@ -82,10 +87,17 @@ impl Buffer {
 
     /// Appends the packets that the kernel has handed over, and frees their room.
     pub fn take_packets(&mut self, packets: &mut Vec<u8>) {
-        let (control, bytes) = (self.ring.control(), self.packets.bytes());
+        let (control, words) = (self.ring.control(), &self.packets[..]);
         let head = control[control::AUX_HEAD].load(Acquire);
-        let unread = self.tail as usize..head as usize;
-        packets.extend(unread.map(|at| bytes[at & (bytes.len() - 1)].load(Relaxed)));
+        let mut at = self.tail;
+        while at < head {
+            let word = words[(at / 8) as usize & (words.len() - 1)]
+                .load(Relaxed)
+                .to_ne_bytes();
+            let end = head.min((at / 8 + 1) * 8);
+            packets.extend_from_slice(&word[at as usize % 8..][..(end - at) as usize]);
+            at = end;
+        }
         control[control::AUX_TAIL].store(head, Release);
         self.tail = head;
     }

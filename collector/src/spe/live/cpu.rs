@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use super::buffer::Buffer;
 use super::switches::Switches;
 use crate::code::now_ns;
-use crate::recording::sideband::{Change, Sideband};
-use crate::spe::trace::{Origin, Trace, count_flags, flag};
+use crate::recording::sideband::Sideband;
+use crate::spe::trace::{Origin, Trace, is_truncation};
 use crate::summary::Counters;
 
 /// About a millisecond of a busy CPU, in operations.
@@ -22,10 +22,23 @@ pub enum Flush {
     AndStop,
 }
 
+/// What the records of all CPUs have said, beside what each keeps for itself.
+#[derive(Default)]
+pub struct News {
+    /// To threads.
+    pub changes: Vec<Sideband>,
+    /// At least how far perf's clock is ahead of `CLOCK_MONOTONIC`, if a record has shown it.
+    pub lead_ns: Option<i64>,
+    /// The time of the latest record.
+    pub latest_ns: u64,
+}
+
 pub struct Cpu {
     /// An index into the sampler's events.
     pub event: usize,
     pub node: u32,
+    /// The hardware's. That of `origin` follows once the earlier packets have been decoded.
+    pub period: u64,
     pub origin: Origin,
     pub buffer: Buffer,
     pub switches: Option<Switches>,
@@ -44,57 +57,53 @@ impl Cpu {
         self.buffer.event.has_lost_its_cpu()
     }
 
-    /// Takes the packets, and adds the changes to threads to `changes`. Returns at least how far
-    /// perf's clock is ahead of `CLOCK_MONOTONIC`, if a record has shown it.
+    /// Takes the packets and the records. A flush also changes to `period`.
     pub fn gather(
         &mut self,
         flush: Flush,
-        changes: &mut Vec<Sideband>,
+        period: u64,
+        news: &mut News,
         counters: &mut Counters,
-    ) -> io::Result<Option<i64>> {
+    ) -> io::Result<()> {
         let mut records = Vec::new();
-        self.buffer.take_records(|it| records.push(it));
-        self.buffer.take_packets(&mut self.packets);
-        let truncated = |it: &Sideband| matches!(it.change, Change::Aux { flags, .. } if flags & flag::TRUNCATED != 0);
-        let truncated = records.iter().any(truncated);
-        if flush != Flush::No || truncated {
+        self.take(&mut records);
+        let truncated = records.iter().any(is_truncation);
+        if flush == Flush::Yes && period != self.period {
+            // Packets do not say what their period was, so none of the old may be left behind.
+            self.buffer.event.disable()?;
+            self.take(&mut records);
+            self.buffer.event.restart(period)?;
+            self.buffer.event.enable()?;
+            self.period = period;
+        } else if flush != Flush::No || truncated {
             self.stop_briefly(flush, truncated)?;
-            self.buffer.take_records(|it| records.push(it));
-            self.buffer.take_packets(&mut self.packets);
+            self.take(&mut records);
         }
         let lead_ns = (records.last()).map(|last| last.time.wrapping_sub(now_ns()) as i64);
+        news.lead_ns = news.lead_ns.max(lead_ns);
 
         if let Some(switches) = &mut self.switches {
             switches.take_records(|it| records.push(it));
         }
         records.sort_by_key(|it| it.time);
         for record in records {
-            match record.change {
-                Change::Running(task) => self.trace.schedule.switch(record.time, task),
-                Change::Aux {
-                    offset,
-                    size,
-                    flags,
-                } => {
-                    count_flags(flags, counters);
-                    if flags & flag::PARTIAL != 0 {
-                        self.trace.cut_at(offset + size);
-                    }
-                }
-                Change::Lost(_) => {
-                    counters.lost_switches += 1;
-                    self.trace.schedule.lose_track(record.time);
-                }
-                _ => changes.push(record),
+            news.latest_ns = news.latest_ns.max(record.time);
+            if !self.trace.note(&record, counters) {
+                news.changes.push(record);
             }
         }
         self.origin.clock = self.buffer.clock();
-        Ok(lead_ns)
+        Ok(())
+    }
+
+    fn take(&mut self, records: &mut Vec<Sideband>) {
+        self.buffer.take_records(|it| records.push(it));
+        self.buffer.take_packets(&mut self.packets);
     }
 
     /// The kernel hands over a part-filled buffer only when the event stops.
     fn stop_briefly(&self, flush: Flush, truncated: bool) -> io::Result<()> {
-        let (event, period) = (&self.buffer.event, self.origin.period);
+        let (event, period) = (&self.buffer.event, self.period);
         if flush == Flush::AndStop {
             return event.disable();
         }

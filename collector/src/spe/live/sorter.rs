@@ -5,13 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use memlens_common::config::{SourceConfig, process};
 use memlens_common::{Field, FieldSet, Op, Sample};
 
-use super::cpu::Cpu;
+use super::cpu::{Cpu, News};
 use super::existing::{self, RunningCgroups};
 use super::switches::Switches;
 use crate::code::now_ns;
 use crate::filter::Gate;
 use crate::hardware::PlannedEvent;
-use crate::recording::sideband::Sideband;
 use crate::recording::tasks::{self, Tasks};
 use crate::spe::trace::LATENCIES;
 use crate::summary::{Aggregator, Counters, Names, Source};
@@ -41,6 +40,7 @@ pub struct Sorter {
     lead_ns: i64,
     /// On perf's clock: every earlier packet has been gathered.
     complete_ns: u64,
+    latest_record_ns: u64,
 }
 
 impl Sorter {
@@ -56,6 +56,7 @@ impl Sorter {
             running_cgroups: RunningCgroups::default(),
             lead_ns: 0,
             complete_ns: 0,
+            latest_record_ns: 0,
         }
     }
 
@@ -74,24 +75,21 @@ impl Sorter {
         }
     }
 
-    /// `flushed_ns`, on `CLOCK_MONOTONIC`, is from just before every buffer was flushed.
-    pub fn learn(
-        &mut self,
-        mut changes: Vec<Sideband>,
-        lead_ns: Option<i64>,
-        flushed_ns: Option<u64>,
-    ) {
-        changes.sort_by_key(|change| change.time);
-        changes.iter().for_each(|change| self.tasks.apply(change));
+    pub fn learn(&mut self, mut news: News, flushed: bool) {
+        news.changes.sort_by_key(|change| change.time);
+        news.changes
+            .iter()
+            .for_each(|change| self.tasks.apply(change));
         // A flush writes records while we wait, which bounds the lead tightly. The clocks drift,
         // so it replaces the older bounds, which other records can only improve.
-        self.lead_ns = match (lead_ns, flushed_ns) {
-            (Some(lead_ns), None) if self.lead_ns != 0 => lead_ns.max(self.lead_ns),
-            _ => lead_ns.unwrap_or(self.lead_ns),
+        self.lead_ns = match news.lead_ns {
+            Some(lead_ns) if !flushed && self.lead_ns != 0 => lead_ns.max(self.lead_ns),
+            lead_ns => lead_ns.unwrap_or(self.lead_ns),
         };
-        if let (Some(flushed_ns), Some(lead_ns)) = (flushed_ns, lead_ns) {
-            self.complete_ns = flushed_ns.wrapping_add_signed(lead_ns);
+        if flushed {
+            self.complete_ns = self.latest_record_ns;
         }
+        self.latest_record_ns = self.latest_record_ns.max(news.latest_ns);
     }
 
     pub fn count(&mut self, cpu: &mut Cpu, event: &PlannedEvent, sink: &mut Sink<'_>) {
@@ -122,6 +120,7 @@ impl Sorter {
             }
         });
         cpu.packets.clear();
+        cpu.origin.period = cpu.period;
         cpu.trace.count_damage(sink.counters);
         cpu.forget_before(self.complete_ns);
     }

@@ -27,13 +27,13 @@ pub struct Slice {
 pub struct Switches {
     pub event: Event,
     ring: Ring,
-    pub slices: VecDeque<Slice>,
+    slices: VecDeque<Slice>,
 }
 
 impl Switches {
     /// Opens it enabled. `bytes` is a power of two.
     pub fn open(cpu: u32, bytes: usize) -> io::Result<Self> {
-        let pages = (bytes / rustix::param::page_size()).max(4);
+        let pages = (bytes / rustix::param::page_size()).max(2);
         let config = [PERF_COUNT_SW_BPF_OUTPUT.into(), 0, 0, 0];
         let mut attributes = perf::attributes(PERF_TYPE_SOFTWARE, config);
         attributes.sample_type = SAMPLE_TYPE;

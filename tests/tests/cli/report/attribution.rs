@@ -131,3 +131,47 @@ fn stacks_tell_callers_apart() {
     let expected = ["a.so+0x10;leaf.so+0x1000: 5", "b.so+0x10;leaf.so+0x1000: 2"];
     assert_eq!(weights(&recording.file(), "stack", ""), expected);
 }
+
+const MODULES: u64 = 0xffff_ffff_c000_0000;
+
+#[test]
+fn modules_are_named_as_the_kernel_names_them() {
+    let mut recording = Recording::skylake();
+    let paths = [
+        "/lib/modules/6.12.0/kernel/sound/core/snd-timer.ko.xz",
+        "/lib/modules/6.12.0/kernel/fs/xfs/xfs.ko",
+        "[nf_tables]",
+    ];
+    for (index, path) in (0..).zip(paths) {
+        let start = MODULES + (index << 16);
+        recording.kernel_mmap(start, 0x8000, path).sample(&Sample {
+            ip: start + 0x40,
+            ..at(9, 100, 100, 1 << index)
+        });
+    }
+    let expected = ["[nf_tables]: 4", "[snd_timer]: 1", "[xfs]: 2"];
+    assert_eq!(weights(&recording.file(), "dso", ""), expected);
+}
+
+#[test]
+fn deferred_callers_join_the_samples_that_hold_their_cookie() {
+    const DEFERRED: u64 = -640_i64 as u64;
+    let events = [Event::loads().sampling(MEMORY | CALLCHAIN)];
+    let mut recording = Recording::new(Machine::skylake(), events);
+    recording
+        .kernel_mmap(MODULES, 0x8000, "[xfs]")
+        .mmap(1, 100, 0x50_0000, 0x10000, "/a.so");
+    for (cookie, weight) in [(0x1_0000_0001, 1), (0x1_0000_0002, 2), (0x1_0000_0003, 4)] {
+        recording.sample(&Sample {
+            ip: MODULES + 0x40,
+            callers: vec![DEFERRED, cookie],
+            ..at(9, 100, 100, weight)
+        });
+    }
+    recording
+        .round()
+        .deferred_callers(10, 0x1_0000_0001, &[0x50_0010])
+        .deferred_callers(11, 0x1_0000_0002, &[0x50_0010]);
+    let expected = ["[xfs]+0x40: 4", "a.so+0x10;[xfs]+0x40: 3"];
+    assert_eq!(weights(&recording.file(), "stack", ""), expected);
+}

@@ -1,7 +1,5 @@
 //! Truncated, foreign and hostile input.
 
-use std::io::Write;
-
 use memlens_tests::perfdata::{Compression, Recording, Sample};
 use memlens_tests::{Run, memlens};
 
@@ -116,21 +114,4 @@ fn the_output_cannot_replace_the_input() {
         .run()
         .refusal();
     assert_eq!(std::fs::read(&file).unwrap(), contents);
-}
-
-#[test]
-fn compression_that_expands_without_end_is_refused() {
-    // Well-formed records of an unknown type. Each frame of some 2 KiB expands to 16 MiB.
-    let mut filler = Recording::skylake();
-    filler.record(200, 0, &[0; 32_760]);
-    let mut encoder = zstd::Encoder::new(Vec::new(), 1).unwrap();
-    (0..512).for_each(|_| encoder.write_all(&filler.data).unwrap());
-    let frame = encoder.finish().unwrap();
-    let mut recording = hundred().0;
-    (0..1000).for_each(|_| _ = recording.record(81, 0, &frame));
-    assert!(
-        run(&recording.file(), "")
-            .refusal()
-            .contains("past the limit of 64 MiB")
-    );
 }

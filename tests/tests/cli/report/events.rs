@@ -149,8 +149,10 @@ fn a_loss_is_counted_once_though_perf_writes_it_twice() {
         .lost(5, 30)
         .lost(6, 12)
         .throttle(7)
-        .lost_samples(42);
+        .lost_samples(0, 42)
+        // The kernel's own count of what the hardware dropped.
+        .lost_samples(8, 5);
     let output = run(&recording.file(), "");
-    let counters = &output.says("42 samples were lost").json()["samples"];
-    assert_eq!([&counters["lost"], &counters["throttled"]], [42, 1]);
+    let counters = &output.says("47 samples were lost").json()["samples"];
+    assert_eq!([&counters["lost"], &counters["throttled"]], [47, 1]);
 }

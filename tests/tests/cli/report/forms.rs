@@ -53,32 +53,6 @@ fn files_pipes_and_both_kinds_of_compression_agree() {
     }
 }
 
-/// A report from the field: a long recording exhausted memory. This one is twice the limit, and
-/// the name that its samples need comes last.
-#[test]
-fn memory_does_not_follow_the_size_of_the_input() {
-    let mut recording = Recording::skylake();
-    recording.events[0].sample_type |= CALLCHAIN;
-    recording.sample(&Sample {
-        callers: vec![0x40_2000; 6000],
-        ..Sample::default()
-    });
-    recording.data = recording.data.repeat(2100);
-    recording.comm(1, 100, 100, "late");
-    for contents in [recording.pipe(), recording.file()] {
-        let mut limited = std::process::Command::new("sh");
-        limited.args([
-            "-c",
-            "ulimit -d 50000 && exec \"$0\" report - --by comm --format json",
-        ]);
-        let summary = limited
-            .arg(memlens().get_program())
-            .run_with_input(&contents)
-            .json();
-        assert_eq!(sums(&summary, "comm", "/samples"), ["late: 2100"]);
-    }
-}
-
 #[test]
 fn a_directory_of_threads_is_one_recording() {
     let mut header = Recording::skylake();

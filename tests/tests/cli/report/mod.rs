@@ -4,6 +4,7 @@ mod attribution;
 mod damage;
 mod events;
 mod forms;
+mod limits;
 mod packets;
 mod public;
 mod spe;

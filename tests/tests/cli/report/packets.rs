@@ -162,7 +162,11 @@ fn any_bytes_decode_alike_however_they_are_cut() {
     for _ in 0..500 {
         let mut stream = Vec::new();
         for _ in 0..20 {
-            let kinds = [written::Kind::Load, written::Kind::Store, written::Kind::Branch];
+            let kinds = [
+                written::Kind::Load,
+                written::Kind::Store,
+                written::Kind::Branch,
+            ];
             let operation = written::Operation {
                 kind: *random.choice(&kinds).unwrap(),
                 pc: random.u64(..),

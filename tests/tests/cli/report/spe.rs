@@ -1,6 +1,7 @@
 //! Arm SPE in perf.data.
 
 use memlens_tests::perfdata::Recording;
+use memlens_tests::perfdata::sampled::{CALLCHAIN, CGROUP};
 use memlens_tests::perfdata::spe::{
     Kind, NEOVERSE_N1, Operation, PERIOD, TICK_NS, happened::*, packets,
 };
@@ -151,4 +152,71 @@ fn damage_is_counted_and_decoding_goes_on() {
         run(&pipe[..pipe.len() - 10], "").says("truncated").json()["samples"]["seen"],
         1
     );
+}
+
+#[test]
+fn lost_records_are_switches_and_leave_samples_without_a_thread() {
+    let mut recording = Recording::spe(&[]);
+    recording
+        .switch(1000, 0, 0, 100, 100)
+        .lost(3000, 70)
+        .switch(3000, 0, 300, 200, 200)
+        .trace(0, 0, &packets(&[at(2000, None, 1), at(4000, None, 2)]))
+        .lost_samples(0, 70);
+    let summary = report(&recording.file(), "--by pid");
+    assert_eq!(sums(&summary, "pid", "/weight/sum"), ["200: 2", "null: 1"]);
+    let counters = &summary["samples"];
+    assert_eq!([&counters["lost"], &counters["lost_switches"]], [0, 1]);
+}
+
+#[test]
+fn a_sample_without_a_time_is_not_given_to_the_last_thread() {
+    let untimed = Operation {
+        ticks: None,
+        ..Operation::default()
+    };
+    let mut recording = Recording::spe(&[]);
+    recording
+        .switch(1000, 0, 0, 100, 100)
+        .trace(0, 0, &packets(&[untimed]));
+    assert_eq!(weights(&recording.file(), "pid", ""), ["null: 40"]);
+}
+
+#[test]
+fn snapshots_that_overlap_count_each_sample_once() {
+    let operations = [1, 2, 4, 8].map(|cycles| at(1000 * u64::from(cycles), None, cycles));
+    let mut recording = Recording::spe(&[]);
+    recording
+        .trace(0, 64, &packets(&operations[..3]))
+        .trace(0, 128, &packets(&operations[1..]));
+    assert_eq!(weights(&recording.file(), "op", ""), ["LOAD: 15"]);
+}
+
+#[test]
+fn what_spe_did_not_record_is_refused_with_advice_that_works() {
+    // perf's options set these bits, which SPE ignores.
+    let mut recording = Recording::spe(&[]);
+    for event in &mut recording.events {
+        event.sample_type |= CGROUP | CALLCHAIN;
+    }
+    recording.events[0].config[0] &= !0b11;
+    let file = recording.trace(0, 0, &packets(&[at(40, None, 7)])).file();
+    for (options, advice) in [("--cgroup /a", "sample live"), ("-I 1s", "ts_enable=1")] {
+        assert!(run(&file, options).refusal().contains(advice), "{options}");
+    }
+    run(&file, "--by mem_node,stack")
+        .success()
+        .says("pa_enable=1")
+        .says("`stack`; perf does not record that with Arm SPE");
+}
+
+#[test]
+fn a_chosen_clock_is_warned_of() {
+    const USE_CLOCKID: u8 = 1 << 1;
+    let mut recording = Recording::spe(&[]);
+    let mut pipe = recording.trace(0, 0, &packets(&[at(40, None, 7)])).pipe();
+    assert!(!run(&pipe, "--by pid").success().stderr.contains("-k"));
+    // Past the pipe's header and the record's, the fourth byte of the first attr's flags.
+    pipe[16 + 8 + 40 + 3] |= USE_CLOCKID;
+    run(&pipe, "--by pid").says("record without -k");
 }
