@@ -8,6 +8,7 @@ use std::{fs, thread};
 
 use serde_json::Value;
 
+use crate::run::{Signal, signal};
 use crate::summary::assert_accounted;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -67,13 +68,13 @@ impl Profiler {
 
     /// Does `work` while memlens is stopped, so that only the kernel's side can react to it.
     pub fn while_stopped(&self, work: impl FnOnce()) {
-        self.signal(libc::SIGSTOP);
+        signal(self.pid(), Signal::STOP);
         let stat = format!("/proc/{}/stat", self.pid());
         while !fs::read_to_string(&stat).unwrap().contains(") T ") {
             thread::yield_now();
         }
         work();
-        self.signal(libc::SIGCONT);
+        signal(self.pid(), Signal::CONT);
     }
 
     /// Of memlens itself, below any wrappers.
@@ -87,17 +88,11 @@ impl Profiler {
             }
         }
     }
-
-    #[allow(unsafe_code)]
-    fn signal(&self, signal: i32) {
-        // SAFETY: kill takes no pointer. The child is not reaped yet, so the pid is still ours.
-        unsafe { libc::kill(self.pid() as i32, signal) };
-    }
 }
 
 impl Drop for Profiler {
     fn drop(&mut self) {
-        self.signal(libc::SIGKILL);
+        signal(self.pid(), Signal::KILL);
         self.child.wait().ok();
     }
 }

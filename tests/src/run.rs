@@ -6,6 +6,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{self, Command, Stdio};
 use std::thread;
 
+pub use rustix::process::Signal;
+use rustix::process::{Pid, kill_process};
 use serde_json::Value;
 
 /// A finished command.
@@ -80,6 +82,12 @@ impl fmt::Display for Output {
             self.command, self.status, self.stdout, self.stderr
         )
     }
+}
+
+/// Sends a signal to a process that the caller started. It may have ended already.
+pub fn signal(pid: u32, signal: Signal) {
+    let pid = Pid::from_raw(pid as i32).expect("a pid is positive");
+    kill_process(pid, signal).ok();
 }
 
 pub trait Run {

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
+use crate::run::{Signal, signal};
 use crate::{Output, Run, memlens};
 
 /// It listens on a loopback port that the kernel chose, and is killed on drop.
@@ -87,10 +88,7 @@ impl Service {
 
     /// Ends it as systemd would, and returns whether it succeeded.
     pub fn stop(&mut self) -> bool {
-        Command::new("kill")
-            .arg(self.child.id().to_string())
-            .run()
-            .success();
+        signal(self.child.id(), Signal::TERM);
         self.child.wait().unwrap().success()
     }
 }

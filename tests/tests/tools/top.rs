@@ -1,11 +1,11 @@
 //! `memlens top` on files, in tmux.
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use memlens_tests::run::{Signal, signal};
 use memlens_tests::terminal::Terminal;
-use memlens_tests::{Run, manual, paths};
+use memlens_tests::{manual, paths};
 
 const TOP: &str = "memlens top examples/simulated.jsonl";
 
@@ -126,19 +126,22 @@ fn no_color_is_honoured() {
 #[ignore = "needs tmux"]
 fn the_terminal_is_restored_however_it_ends() {
     let terminal = Terminal::open();
-    for ending in ["q", "C-c", "-TERM", "-INT", "-QUIT", "-HUP"] {
+    for (ending, sent) in [
+        ("q", None),
+        ("C-c", None),
+        ("TERM", Some(Signal::TERM)),
+        ("INT", Some(Signal::INT)),
+        ("QUIT", Some(Signal::QUIT)),
+        ("HUP", Some(Signal::HUP)),
+    ] {
         terminal.enter(&format!(
             "clear; a=$(stty -g); {TOP}; [ $a = $(stty -g) ] && echo same{ending} | tr s S"
         ));
         terminal.wait_for("? help");
         assert_eq!(terminal.property("#{alternate_on}#{cursor_flag}"), "10");
-        match ending.starts_with('-') {
-            true => drop(
-                Command::new("kill")
-                    .args([ending, &terminal.foreground_pid()])
-                    .run(),
-            ),
-            false => terminal.press(ending),
+        match sent {
+Some(sent) => signal(terminal.foreground_pid().parse().unwrap(), sent),
+None => terminal.press(ending),
         }
         terminal.wait_for(&format!("Same{ending}"));
         assert_eq!(terminal.property("#{alternate_on}#{cursor_flag}"), "01");

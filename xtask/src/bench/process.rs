@@ -5,6 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use memlens_tests::run::{Signal, signal};
 use wait4::Wait4;
 
 #[derive(Clone, Copy, Debug)]
@@ -57,9 +58,7 @@ impl Running {
 
     /// Ends it as Ctrl-C would, and waits.
     pub fn interrupt(&mut self) -> Result<()> {
-        Command::new("kill")
-            .args(["-INT", &self.0.id().to_string()])
-            .status()?;
+        signal(self.0.id(), Signal::INT);
         Ok(self.0.wait().map(drop)?)
     }
 }
