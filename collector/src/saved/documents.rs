@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-/// The most text that one summary, with the blank space before it, may take.
+/// The most text that one summary, with the blank space before it, may take in a stream.
 const MAX_DOCUMENT_BYTES: usize = 256 << 20;
 const PIECE_BYTES: usize = 1 << 20;
 const MAX_DOCUMENT_LINES: usize = 1 << 24;
@@ -43,6 +43,7 @@ pub struct Documents<'a> {
     produced: u64,
     /// `consumed` and `produced` when the pending document began.
     before_pending: (u64, u64),
+    max_document_bytes: usize,
     lines: usize,
     pending: Document,
     /// The compressed stream ended in the middle of a frame, or in zeros.
@@ -50,7 +51,8 @@ pub struct Documents<'a> {
 }
 
 impl<'a> Documents<'a> {
-    pub fn new(mut input: impl Read + 'a) -> Result<Self> {
+    /// A summary may fill all of a file of `file_bytes`, so that whatever was written can be read.
+    pub fn new(mut input: impl Read + 'a, file_bytes: u64) -> Result<Self> {
         let mut start = Vec::new();
         input.by_ref().take(4).read_to_end(&mut start)?;
         let consumed = Rc::default();
@@ -68,6 +70,7 @@ impl<'a> Documents<'a> {
             consumed,
             produced: 0,
             before_pending: (0, 0),
+            max_document_bytes: MAX_DOCUMENT_BYTES.max(file_bytes.try_into()?),
             lines: 0,
             pending: Document::default(),
             is_cut_short: start == [0; 4],
@@ -140,12 +143,12 @@ impl<'a> Documents<'a> {
                 );
             }
             ensure!(
-                line.len().max(self.pending.text.len()) <= MAX_DOCUMENT_BYTES
+                line.len().max(self.pending.text.len()) <= self.max_document_bytes
                     && self.lines - self.pending.first_line <= MAX_DOCUMENT_LINES,
                 "near line {}, a summary is over the limit of {} MiB or {MAX_DOCUMENT_LINES} \
-                 lines; save fewer rows with --top",
+                 lines; read it from an uncompressed file",
                 self.lines,
-                MAX_DOCUMENT_BYTES >> 20
+                self.max_document_bytes >> 20
             );
         }
         Ok(!line.is_empty())

@@ -63,7 +63,18 @@ impl Reader {
 
     /// The same for a stream, which messages call `name`.
     pub fn read(&self, input: impl Read, name: &str, visit: Visit<'_>) -> Result<Vec<String>> {
-        let notice = self.read_with(input, parse::threads(), visit);
+        self.read_sized(input, 0, name, visit)
+    }
+
+    fn read_sized(
+        &self,
+        input: impl Read,
+        file_bytes: u64,
+        name: &str,
+        visit: Visit<'_>,
+    ) -> Result<Vec<String>> {
+        let documents = Documents::new(input, file_bytes);
+        let notice = documents.and_then(|it| self.read_documents(it, parse::threads(), visit));
         let notice = notice.with_context(|| name.to_owned())?;
         Ok(Vec::from_iter(notice.map(|it| format!("{name}: {it}"))))
     }
@@ -85,7 +96,7 @@ impl Reader {
                 return Ok(Vec::new());
             }
         }
-        self.read(file, &name, visit)
+        self.read_sized(&file, file.metadata()?.len(), &name, visit)
     }
 
     pub(super) fn read_with(
@@ -94,7 +105,15 @@ impl Reader {
         threads: usize,
         visit: Visit<'_>,
     ) -> Result<Option<String>> {
-        let mut documents = Documents::new(input)?;
+        self.read_documents(Documents::new(input, 0)?, threads, visit)
+    }
+
+    fn read_documents(
+        &self,
+        mut documents: Documents<'_>,
+        threads: usize,
+        visit: Visit<'_>,
+    ) -> Result<Option<String>> {
         let mut run = Run::default();
         let mut unfinished = None;
         parse::each(

@@ -271,3 +271,14 @@ fn input_without_end_is_refused_under_a_memory_cap() {
     let output = capped(r#"{ printf '{"host":"'; cat /dev/zero; } | "$0" report -"#);
     assert!(output.refusal().contains("limit on memory"), "{output}");
 }
+
+#[test]
+fn a_summary_too_large_for_a_pipe_opens_from_its_file() {
+    let text = summary("a", 0, &random_loads(1, 10, 1)).to_string();
+    let padding = "a".repeat(256 << 20);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, format!(r#"{{"note":"{padding}",{}"#, &text[1..])).unwrap();
+    let mut command = memlens();
+    let read = command.args(["report", "--format=json"]).arg(file.path());
+    assert_eq!(counter(&[read.run().json()], "seen"), 10);
+}

@@ -140,8 +140,8 @@ fn the_terminal_is_restored_however_it_ends() {
         terminal.wait_for("? help");
         assert_eq!(terminal.property("#{alternate_on}#{cursor_flag}"), "10");
         match sent {
-Some(sent) => signal(terminal.foreground_pid().parse().unwrap(), sent),
-None => terminal.press(ending),
+            Some(sent) => signal(terminal.foreground_pid().parse().unwrap(), sent),
+            None => terminal.press(ending),
         }
         terminal.wait_for(&format!("Same{ending}"));
         assert_eq!(terminal.property("#{alternate_on}#{cursor_flag}"), "01");
