@@ -81,11 +81,13 @@ impl Events {
 
     /// Samples every task from now on if the events followed a command. The kernel takes such
     /// events away from a process that gains privileges, and so from all that it starts.
-    pub fn stop_following(&mut self, host: &Host, kernel: &Kernel) -> Result<()> {
-        if self.tasks == Tasks::ThisThread && !self.counters.is_empty() {
-            self.open(host, kernel, false)?;
+    /// Gives the number of events that were reopened.
+    pub fn stop_following(&mut self, host: &Host, kernel: &Kernel) -> Result<u64> {
+        if self.tasks != Tasks::ThisThread || self.counters.is_empty() {
+            return Ok(0);
         }
-        Ok(())
+        self.open(host, kernel, false)?;
+        Ok(self.counters.len() as u64)
     }
 
     /// Divides the default rates, if possible without a gap in sampling. Says whether any fell,

@@ -112,7 +112,8 @@ impl Collector {
                 self.tend()?;
             }
             if std::mem::take(&mut self.messages.privileged_exec) {
-                self.events.stop_following(&self.host, &self.kernel)?;
+                self.interval.counters.reopened +=
+                    self.events.stop_following(&self.host, &self.kernel)?;
             }
             let next_drain = self.drained + DRAIN_PERIOD;
             let wait = deadline

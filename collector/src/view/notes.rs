@@ -124,7 +124,7 @@ fn losses(summary: &Summary) -> impl Iterator<Item = String> {
         ),
         (
             samples.reopened,
-            "events were reopened on CPUs that came online",
+            "events were reopened, after a short gap: a CPU came online, or the command ran a set-id program",
         ),
         (
             samples.paused_ns / 1_000_000,

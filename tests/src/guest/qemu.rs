@@ -17,7 +17,15 @@ const KERNEL_ARGUMENTS: &str = "panic=-1 panic_on_warn=1 oops=panic mitigations=
     cryptomgr.notests no_timer_check nosoftlockup tsc=reliable \
     rcupdate.rcu_cpu_stall_suppress=1 rcupdate.rcu_expedited=1";
 
+/// While the kernel patches its own code, another emulated CPU can go on running a translation of
+/// the breakpoint that has been taken out again. Linux 6.12 is killed by that now and then.
+const STALE_BREAKPOINT: &str = "int3: 0000 [#1]";
+
 pub fn run_unattended(guest: &Guest) -> Outputs {
+    run_with_retries(guest, 2)
+}
+
+fn run_with_retries(guest: &Guest, retries: u32) -> Outputs {
     let scratch = TempDir::new().unwrap();
     let qemu = command(guest, scratch.path(), "loglevel=4");
     let console = Command::new("timeout")
@@ -26,6 +34,10 @@ pub fn run_unattended(guest: &Guest) -> Outputs {
         .args(qemu.get_args())
         .stdin(Stdio::null())
         .run();
+    if retries > 0 && console.stdout.contains(STALE_BREAKPOINT) {
+        println!("the guest died of a stale breakpoint, and boots again");
+        return run_with_retries(guest, retries - 1);
+    }
     assert!(
         console.status == 0 && console.stdout.contains("Power down"),
         "the guest did not finish:\n{}{}",

@@ -141,9 +141,10 @@ fn a_table_that_does_not_fit_is_not_blamed_on_permissions() {
 #[ignore = "needs QEMU"]
 fn a_command_that_gains_privileges_is_still_sampled() {
     for (_, outputs) in GUESTS.each() {
+        let summaries = outputs.step("set-id").json_lines();
         assert_eq!(
-            counter(&outputs.step("set-id").json_lines(), "aggregated"),
-            10
+            ["aggregated", "reopened"].map(|it| counter(&summaries, it)),
+            [10, 8]
         );
     }
 }
