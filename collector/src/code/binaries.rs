@@ -50,7 +50,7 @@ impl Entry {
 pub struct Binaries {
     by_serial: HashMap<u64, Entry>,
     /// The time spent reading since [`Self::close_idle`], and the files that it left no time for.
-    spent: Duration,
+    pub(super) spent: Duration,
     put_off: HashSet<u64>,
 }
 

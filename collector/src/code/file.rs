@@ -138,7 +138,11 @@ impl MappedFile {
             return false;
         };
         let device = rustix::fs::makedev(major, minor);
-        metadata.ino() == inode && (metadata.dev() == device || handle.has_virtual_device())
+        if (metadata.ino(), metadata.dev()) == (inode, device) {
+            return true;
+        }
+        // An overlay with `xino` puts the layer in the high bits, which older kernels' records lack.
+        metadata.ino() as u32 == inode as u32 && handle.has_virtual_device()
     }
 }
 

@@ -141,7 +141,7 @@ impl Default for Labels {
 #[derive(Default)]
 pub struct Naming {
     pub kernel: Kernel,
-    binaries: Binaries,
+    pub(super) binaries: Binaries,
     perf_maps: PerfMaps,
     cache: Cache,
     labels: Labels,

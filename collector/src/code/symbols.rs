@@ -15,8 +15,8 @@ use super::section::Section;
 /// Longer names are cut, so that a few of them cannot fill the memory.
 pub const MAX_NAME_BYTES: usize = 2048;
 const MAX_SYMBOLS: u64 = 4 << 20;
-/// How many symbols that lie inside another are passed over in search of it.
-const MAX_NESTED: usize = 16;
+/// How many symbols below an address are looked at. Some are aliases, or lie inside another.
+const MAX_CANDIDATES: usize = 16;
 
 struct Entry {
     address: u64,
@@ -41,18 +41,21 @@ impl Symbols {
             false => entries::<Sym32<Endianness>>(section, elf),
         }?;
         entries.sort_unstable_by_key(|it| (it.address, Reverse((it.size, it.rank)), it.name));
-        entries.dedup_by_key(|it| it.address);
+        entries.dedup_by(|it, best| {
+            it.address == best.address && (it.size, it.rank) < (best.size, best.rank)
+        });
         // Assembly code often states no size. Exported symbols are too sparse to guess it from.
         let mut next = u64::MAX;
-        for entry in entries.iter_mut().rev() {
-            if entry.size == 0 {
-                let section = elf.code_section(entry.address);
-                let end = section
-                    .filter(|_| elf.symtab.is_some())
-                    .map(|it| it.end.min(next));
-                entry.size = end.map_or(0, |end| saturated(end - entry.address));
+        for aliases in entries.chunk_by_mut(|a, b| a.address == b.address).rev() {
+            let address = aliases[0].address;
+            if aliases[0].size == 0
+                && elf.symtab.is_some()
+                && let Some(section) = elf.code_section(address)
+            {
+                let size = saturated(section.end.min(next) - address);
+                aliases.iter_mut().for_each(|it| it.size = size);
             }
-            next = entry.address;
+            next = address;
         }
         entries.shrink_to_fit();
         let names = Section::open(file, &table.names)?;
@@ -66,13 +69,17 @@ impl Symbols {
     /// The demangled name of what covers `address`, and the distance from its start.
     pub fn find(&self, address: u64) -> Option<(String, u64)> {
         let started = self.entries.partition_point(|it| it.address <= address);
-        let mut nearest = self.entries[..started].iter().rev().take(MAX_NESTED);
-        let entry = nearest.find(|it| address - it.address < it.size.into())?;
-        let name = self.names.string(entry.name.into())?;
-        Some((
-            demangled(&String::from_utf8_lossy(&name)),
-            address - entry.address,
-        ))
+        let nearest = self.entries[..started].iter().rev().take(MAX_CANDIDATES);
+        let mut covering = nearest
+            .filter(|it| address - it.address < it.size.into())
+            .peekable();
+        let start = covering.peek()?.address;
+        let aliases = covering.take_while(|it| it.address == start);
+        let names = aliases.filter_map(|it| self.names.string(it.name.into()));
+        // As perf chooses, which also makes two builds agree.
+        let underscores = |name: &[u8]| name.iter().take_while(|&&it| it == b'_').count();
+        let name = names.min_by_key(|it| (underscores(it), Reverse(it.len()), it.clone()))?;
+        Some((demangled(&String::from_utf8_lossy(&name)), address - start))
     }
 }
 

@@ -78,12 +78,12 @@ impl Counts {
             });
         }
         let hitm = source.has(snoop::BITS, snoop::HITM);
-        let remote = source.locality() == Locality::RemoteNode;
+        let remote = hitm && source.locality() == Locality::RemoteNode;
         (source.op() == Op::Load).then(|| Self {
             contended: count(source.contended()),
             hitm: count(hitm),
             local_hitm: count(hitm && !remote),
-            remote_hitm: count(hitm && remote),
+            remote_hitm: count(remote),
             peer: count(source.has(snoopx::BITS, snoopx::PEER)),
             loads: samples,
             stores: 0,

@@ -1,4 +1,4 @@
-//! Contention, kernel names and memory nodes, live through the test PMU.
+//! Contention, names of code and cgroups, and memory nodes, live through the test PMU.
 
 use std::fs;
 
@@ -27,15 +27,10 @@ fn access(data_src: u64, addr: u64, phys: u64) -> Access {
 }
 
 /// One of the distribution's own. busybox unpacks it if it is compressed.
-fn network_module(kernel: Kernel, name: &str) -> Vec<u8> {
+fn module(kernel: Kernel, name: &str) -> Vec<u8> {
     let mut releases = fs::read_dir(paths::guest(kernel.name()).join("lib/modules")).unwrap();
-    let drivers = releases
-        .next()
-        .unwrap()
-        .unwrap()
-        .path()
-        .join("kernel/drivers/net");
-    let forms = ["ko", "ko.xz"].map(|it| drivers.join(name).with_extension(it));
+    let modules = releases.next().unwrap().unwrap().path().join("kernel");
+    let forms = ["ko", "ko.xz"].map(|it| modules.join(name).with_extension(it));
     forms.iter().find_map(|it| fs::read(it).ok()).unwrap()
 }
 
@@ -43,8 +38,9 @@ static GUESTS: BothKernels = BothKernels::new(|kernel| {
     let counter = |addr| lines([STORE, HITM].map(|source| access(source, addr, 0)));
     Guest::new(kernel)
         .numa_nodes(&["0-1", ""])
-        .file("dummy.ko", network_module(kernel, "dummy"))
-        .file("ifb.ko", network_module(kernel, "ifb"))
+        .file("dummy.ko", module(kernel, "drivers/net/dummy"))
+        .file("ifb.ko", module(kernel, "drivers/net/ifb"))
+        .file("overlay.ko", module(kernel, "fs/overlayfs/overlay"))
         .file("left", counter(0x7000))
         .file("right", counter(0x7008))
         .file("producer", lines([access(STORE, 0x7010, 0x10_0010)]))
@@ -109,8 +105,37 @@ static GUESTS: BothKernels = BothKernels::new(|kernel| {
             ),
         )
         .step(
+            "overlay",
+            "insmod overlay.ko; mkdir top bottom merged
+            for layer in top bottom; do mount -t tmpfs none $layer; done
+            cp /usr/bin/workload bottom
+            mount -t overlay -o xino=on,lowerdir=top:bottom none merged
+            memlens -e page-faults -c 1 --format json --by dso,symbol -- \
+                sh -c 'merged/workload faults 100 >/dev/null'",
+        )
+        .step(
             "stack",
             "start memlens -I 1h --format json --by stack; workload fire left; finish",
+        )
+        .step(
+            "v1",
+            "mkdir v1; mount -t cgroup -o none,name=old none v1; mkdir v1/container
+            memlens --duration 1ms --by cgroup",
+        )
+        .step(
+            "hybrid",
+            &format!(
+                r#"cgroups=$(seq 30 | sed s,^,/sys/fs/cgroup/new,)
+                mkdir $cgroups
+                start memlens -I 1h --format json --by cgroup
+                mkdir $(seq 200 | sed s,^,v1/old,)
+                stat -c %i $cgroups v1/old* | sort | uniq -d >/out/shared-ids
+                for cgroup in $cgroups /sys/fs/cgroup; do
+                    echo 0 >$cgroup/cgroup.procs
+                    fire "data_src={LOAD} weight=50"
+                done
+                finish"#
+            ),
         )
         .step(
             "hotplug",
@@ -205,6 +230,31 @@ fn hidden_kernel_addresses_give_no_names_and_a_reason() {
             1,
             "{tally:?}"
         );
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn a_program_in_an_overlay_of_several_file_systems_is_named() {
+    for (_, outputs) in GUESTS.each() {
+        let tally = Tally::of(&[outputs.step("overlay").json()], "dso,symbol");
+        let unnamed = tally.sum(|it| it.starts_with("workload workload+0x"));
+        assert!(
+            tally.sum(|it| it.starts_with("workload ")) >= unnamed + 100,
+            "{tally:?}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn on_a_hybrid_host_v1_cgroups_are_mentioned_and_never_lend_their_names() {
+    for (_, outputs) in GUESTS.each() {
+        outputs.step("v1").says("keeps its cgroups in v1");
+        assert_ne!(outputs.text("shared-ids"), "");
+        let tally = Tally::of(&[outputs.step("hybrid").json()], "cgroup");
+        let names = (1..=30).map(|it| format!("/new{it}")).chain(["/".into()]);
+        assert_eq!(tally.0, names.map(|name| (name, 1)).collect());
     }
 }
 

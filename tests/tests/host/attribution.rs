@@ -110,9 +110,12 @@ fn source_lines_come_from_the_program_or_its_debug_file() {
     subjects.shell(
         "objcopy --compress-debug-sections whole packed
         objcopy --only-keep-debug whole split.debug
-        objcopy --strip-all --add-gnu-debuglink=split.debug whole split",
+        objcopy --strip-all --add-gnu-debuglink=split.debug whole split
+        objcopy --compress-debug-sections=zstd whole zstd
+        mkfifo pipe; printf '%s\\0id' $PWD/pipe >link
+        objcopy --add-section .gnu_debugaltlink=link whole linked",
     );
-    for name in ["whole", "packed", "split"] {
+    for name in ["whole", "packed", "split", "zstd", "linked"] {
         let tally = profile(
             "symbol,srcline,mapping",
             &[&subjects.path(name), "anonymous"],

@@ -16,6 +16,9 @@ int unused(void) { return table[1]; }
 int first(int n) { return table[n]; }
 int second(int n) { return first(n) + 1; }
 int main(int n, char **words) { return second(n) + !words; }
+int _first_alias(int) __attribute__((alias(\"first\")));
+int one(int) __attribute__((alias(\"first\")));
+int first_but_weak(int) __attribute__((weak, alias(\"first\")));
 ";
 
 fn compiled(flags: &[&str]) -> Vec<u8> {

@@ -1,7 +1,8 @@
 //! Names from real files, and from files that are not what they should be.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -38,19 +39,19 @@ fn here() -> Machine {
     }
 }
 
+fn own_mappings() -> impl Iterator<Item = Mmap> {
+    let lines = BufReader::new(File::open("/proc/self/maps").unwrap()).split(b'\n');
+    lines.filter_map(|line| parse_mapping(PID, &line.unwrap()))
+}
+
 /// A recording of this process, with `change` applied to the mappings of its program.
 fn of_this_process(machine: Machine, change: impl Fn(&mut Mmap)) -> Code {
     let (mut code, program) = (Code::recorded(machine), std::env::current_exe().unwrap());
-    for line in fs::read("/proc/self/maps")
-        .unwrap()
-        .split(|&byte| byte == b'\n')
-    {
-        if let Some(mut mmap) = parse_mapping(PID, line) {
-            if mmap.path == program {
-                change(&mut mmap);
-            }
-            code.map(1, mmap);
+    for mut mmap in own_mappings() {
+        if mmap.path == program {
+            change(&mut mmap);
         }
+        code.map(1, mmap);
     }
     code
 }
@@ -157,22 +158,40 @@ fn what_is_not_a_program_is_not_waited_for() {
     }
 }
 
-#[test]
-fn the_vdso_is_named_from_our_own() {
-    let maps = fs::read("/proc/self/maps").unwrap();
-    let lines = maps.split(|&byte| byte == b'\n');
-    let mut mappings = lines.filter_map(|it| parse_mapping(PID, it));
-    let vdso = mappings.find(|it| it.path == Path::new("[vdso]")).unwrap();
+/// With the addresses of the vDSO.
+fn live_with_vdso() -> (Code, Range<u64>) {
+    let vdso = own_mappings()
+        .find(|it| it.path == Path::new("[vdso]"))
+        .unwrap();
     let (live, addresses) = (true, vdso.start..vdso.start + vdso.length);
     let mut code = Code::recorded(Machine { live, ..here() });
     code.map(1, vdso);
-    let names: Vec<_> = addresses
-        .map(|it| code.show(Key::Symbol, PID, it, 5, 5))
-        .collect();
-    assert_eq!(names[0], "[vdso]+0x0");
-    // vdso(7) lists these for each architecture.
+    (code, addresses)
+}
+
+/// vdso(7) lists these for each architecture.
+fn names_the_clock(code: &mut Code, mut addresses: Range<u64>) -> bool {
     let known = ["__vdso_clock_gettime", "__kernel_clock_gettime"];
-    assert!(names.iter().any(|name| known.contains(&name.as_str())));
+    addresses.any(|it| known.contains(&&*code.show(Key::Symbol, PID, it, 5, 5)))
+}
+
+#[test]
+fn the_vdso_is_named_from_our_own() {
+    let (mut code, addresses) = live_with_vdso();
+    assert_eq!(
+        code.show(Key::Symbol, PID, addresses.start, 5, 5),
+        "[vdso]+0x0"
+    );
+    assert!(names_the_clock(&mut code, addresses));
+}
+
+#[test]
+fn files_that_took_too_long_wait_for_the_next_drain() {
+    let (mut code, addresses) = live_with_vdso();
+    code.naming.binaries.spent = Duration::from_secs(6);
+    assert!(!names_the_clock(&mut code, addresses.clone()));
+    code.naming.refresh();
+    assert!(names_the_clock(&mut code, addresses));
 }
 
 #[test]
