@@ -30,7 +30,7 @@ const MAX_IDLE: Duration = Duration::from_secs(60);
 
 /// How long files may hold up a live collection between two drains. Any user can run any number of
 /// large programs.
-const PATIENCE: Duration = Duration::from_secs(5);
+pub const PATIENCE: Duration = Duration::from_secs(5);
 
 struct Entry {
     /// Nothing if the file could not be found, or is not the one that was mapped.

@@ -3,21 +3,25 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::mem;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
+use hashbrown::HashMap;
 use procfs::process::Process;
 use procfs::{Current, Uptime};
 
+use super::binaries::PATIENCE;
 use super::open::{Handle, Held};
 use super::symbols::MAX_NAME_BYTES;
 
 /// Of a longer map only the end is read, which has the newest code.
 const MAX_MAP_BYTES: u64 = 64 << 20;
-/// In all maps together, at about 50 bytes each.
+/// In one map, and in all that are not in use, at about 50 bytes each.
 const MAX_FUNCTIONS: usize = 400_000;
-const MAX_MAPS: usize = 32;
+/// Closing a map that is in use means reading it again at once.
+const MAX_FUNCTIONS_IN_USE: usize = 4 * MAX_FUNCTIONS;
 
 /// Where a process would write its map.
 #[derive(Debug)]
@@ -161,43 +165,63 @@ impl PerfMap {
 struct Entry {
     home: Arc<Home>,
     map: Option<PerfMap>,
+    /// Whether it has been asked for since the last refresh.
     is_current: bool,
 }
 
-/// The maps in use, least recently used first.
+impl Entry {
+    fn functions(&self) -> usize {
+        self.map.as_ref().map_or(0, |map| map.functions.len())
+    }
+}
+
 #[derive(Default)]
-pub struct PerfMaps(Vec<Entry>);
+pub struct PerfMaps {
+    /// By the address of the [`Home`], which the entry keeps from being reused.
+    entries: HashMap<usize, Entry>,
+    functions: usize,
+    /// The time spent reading since the last refresh.
+    spent: Duration,
+}
 
 impl PerfMaps {
     pub fn name(&mut self, home: &Arc<Home>, address: u64) -> Option<String> {
-        let known = self.0.iter().rposition(|it| Arc::ptr_eq(&it.home, home));
-        let mut entry = known.map(|at| self.0.remove(at)).unwrap_or_else(|| Entry {
+        let entry = self.entries.entry(Arc::as_ptr(home).addr());
+        let entry = entry.or_insert_with(|| Entry {
             home: home.clone(),
             map: None,
             is_current: false,
         });
         if !entry.is_current {
+            let is_live = home.started.is_some();
+            if is_live && self.spent > PATIENCE {
+                return None;
+            }
+            let began = Instant::now();
             entry.is_current = true;
+            self.functions -= entry.functions();
             // A runtime may replace its map with a new file.
-            entry
-                .map
-                .take_if(|map| !map.file.metadata().is_ok_and(|it| it.nlink() > 0));
-            entry.map = entry.map.or_else(|| home.open().map(PerfMap::new));
+            (entry.map).take_if(|map| !map.file.metadata().is_ok_and(|it| it.nlink() > 0));
+            if entry.map.is_none() && self.functions < MAX_FUNCTIONS_IN_USE {
+                entry.map = home.open().map(PerfMap::new);
+            }
             entry.map.as_mut().and_then(PerfMap::update);
+            (entry.map).take_if(|_| self.functions >= MAX_FUNCTIONS_IN_USE);
+            self.functions += entry.functions();
+            self.spent += began.elapsed();
         }
-        let name = entry.map.as_ref().and_then(|map| map.name(address));
-        self.0.push(entry);
-        let functions = |entry: &Entry| entry.map.as_ref().map_or(0, |map| map.functions.len());
-        while self.0.len() > MAX_MAPS || self.0.iter().map(functions).sum::<usize>() > MAX_FUNCTIONS
-        {
-            self.0.remove(0);
-        }
-        name
+        entry.map.as_ref()?.name(address)
     }
 
-    /// Closes the maps of forgotten processes, and has the others read again when next used.
+    /// Closes the maps of forgotten processes, and idle ones past the limit. The others are read on
+    /// when next used.
     pub fn refresh(&mut self) {
-        self.0.retain(|entry| Arc::strong_count(&entry.home) > 1);
-        self.0.iter_mut().for_each(|entry| entry.is_current = false);
+        self.spent = Duration::ZERO;
+        self.entries.retain(|_, entry| {
+            let is_needed = mem::take(&mut entry.is_current) || self.functions <= MAX_FUNCTIONS;
+            let stays = is_needed && Arc::strong_count(&entry.home) > 1;
+            self.functions -= if stays { 0 } else { entry.functions() };
+            stays
+        });
     }
 }

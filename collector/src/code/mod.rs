@@ -30,7 +30,7 @@ use std::path::Path;
 use std::sync::{Arc, Once};
 
 use anyhow::Result;
-use memlens_common::{Field, FieldSet};
+use memlens_common::Field;
 use rustix::process::{Pid, test_kill_process};
 
 use self::event::{Event, What, backing_of};
@@ -42,6 +42,7 @@ use self::processes::Processes;
 use self::space::{Backing, Space};
 use crate::hardware::CpuSet;
 use crate::recording::sideband::Sideband;
+use crate::summary::Aggregator;
 
 pub use self::keys::address_in;
 pub use self::machine::Machine;
@@ -76,11 +77,16 @@ impl Code {
         }
     }
 
-    /// Follows the processes on `cpus`, as far as naming `fields` takes. If processes that already
+    /// Follows the processes on `cpus`, as far as `aggregator` needs. If processes that already
     /// run can be sampled, `existing` has the likeliest.
-    pub fn live(fields: FieldSet, cpus: &CpuSet, existing: Option<Vec<u32>>) -> Result<Self> {
+    pub fn live(
+        aggregator: &Aggregator,
+        cpus: &CpuSet,
+        existing: Option<Vec<u32>>,
+    ) -> Result<Self> {
+        let fields = aggregator.fields();
         let machine = Machine::running(Path::new("/sys"), fields.contains(Field::PhysAddr));
-        let start = || Live::start(cpus, fields.contains(Field::Addr), existing);
+        let start = || Live::start(cpus, aggregator.names_data(), existing);
         let live = fields.contains(Field::Image).then(start).transpose()?;
         Ok(Self {
             machine,

@@ -135,6 +135,15 @@ impl<'a> Reader<'a> {
     fn comparison(&mut self) -> Result<Expression<'a>, Mistake> {
         let name = || take_while(1.., ('a'..='z', 'A'..='Z', '0'..='9', '_', '-'));
         let term = self.require(name(), "a term, such as weight or level")?;
+        if term.text.eq_ignore_ascii_case("not") {
+            return Err(term.mistake("Write `!` for this."));
+        }
+        if term.text.starts_with(|it: char| it.is_ascii_digit()) {
+            return Err(term.mistake(
+                "Expected a term. A comma means \"and\": write a number without one, and a list \
+                 as `in (1, 2)`.",
+            ));
+        }
         let symbols = take_while(1.., ['=', '!', '<', '>', '&', '~']);
         let sign = self.require(alt((symbols, name())), "an operator, such as == or in")?;
         let operator = match sign.text.to_ascii_lowercase().as_str() {

@@ -173,6 +173,8 @@ fn shows_each_mistake() {
         "symbol == main",
         "mem_node == 1",
         "weight ≥ 5",
+        "weight > 1,000",
+        "not op == load",
         "weight > 5, ins_lat > 5",
         "blocked == data",
         "event == lods",
@@ -231,6 +233,14 @@ fn shows_each_mistake() {
           weight ≥ 5
                  ^
         Expected an operator, such as == or in. '≥' is not ASCII; an editor may have put it there.
+
+          weight > 1,000
+                     ^^^
+        Expected a term. A comma means "and": write a number without one, and a list as `in (1, 2)`.
+
+          not op == load
+          ^^^
+        Write `!` for this.
 
           weight > 5, ins_lat > 5
                       ^^^^^^^

@@ -107,7 +107,7 @@ impl Collector {
         // Started early, to survey the running processes while the program loads. If it fails for
         // lack of privileges, the steps that follow explain that better.
         let existing = (!for_command).then(|| options.tasks.pid.clone());
-        let code = Code::live(aggregator.fields(), &host.topology.online()?, existing);
+        let code = Code::live(&aggregator, &host.topology.online()?, existing);
         let mut kernel = Kernel::load(&mut config, sizes, options.sampling.kernel_path)?;
         if config.selects_processes != 0 {
             processes::select(&mut kernel, &options.tasks.pid, settings.launches_command)?;

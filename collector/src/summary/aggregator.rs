@@ -126,6 +126,12 @@ impl Aggregator {
         self.fields
     }
 
+    /// Whether data addresses are looked up among a process's mappings.
+    pub fn names_data(&self) -> bool {
+        let needs = |key: &Key| [Key::Mapping, Key::DataSymbol].contains(key);
+        self.contention.is_some() || self.by.iter().any(needs)
+    }
+
     /// Whether the caller must [`Self::flush`] to keep memory bounded.
     #[inline]
     pub fn is_full(&self) -> bool {

@@ -280,6 +280,25 @@ fn a_perf_map_is_followed_as_it_grows() {
 }
 
 #[test]
+fn the_maps_of_many_runtimes_are_not_read_again_for_each_address() {
+    let runtimes: Vec<_> = (10..110).map(Runtime::new).collect();
+    let mut code = Code::recorded(here());
+    for Runtime { pid, map, .. } in &runtimes {
+        fs::write(map, format!("1000 20 of {pid}\n")).unwrap();
+        code.map(1, mmap(*pid, 0x1000, 0x1000, "//anon"));
+    }
+    for _ in 0..2 {
+        for Runtime { pid, map, .. } in &runtimes {
+            assert_eq!(
+                code.show(Key::Symbol, *pid, 0x1000, 5, 5),
+                format!("of {pid}")
+            );
+            fs::remove_file(map).ok();
+        }
+    }
+}
+
+#[test]
 fn of_a_huge_perf_map_the_end_is_read() {
     let mut runtime = Runtime::new(2);
     let mut map = File::options()
