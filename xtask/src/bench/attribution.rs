@@ -20,6 +20,7 @@ const FAULTS: &str = "-e page-faults -c 1";
 
 pub fn run(tools: &Tools) -> Result<()> {
     to_the_answer(tools)?;
+    system_calls(tools)?;
     footprint(tools)
 }
 
@@ -134,6 +135,24 @@ fn to_the_answer(tools: &Tools) -> Result<()> {
         c2c / analyse,
         5.0,
     );
+    Ok(())
+}
+
+/// Following `mremap` and `munmap` puts every system call on the kernel's traced path.
+fn system_calls(tools: &Tools) -> Result<()> {
+    const CALLS: u32 = 3_000_000;
+    heading("Nanoseconds for a system call while memlens runs");
+    let contestants = ["level", "symbol", "mapping"];
+    let results = interleave(tools.rounds, &contestants, |key| {
+        let mut memlens = tools.memlens(&format!("-e page-faults -d 1h --by {key}"));
+        let _memlens = Running::start(memlens.stdout(Stdio::null()))?;
+        sleep(Duration::from_secs(1));
+        let usage = measure(&mut tools.perf(&format!("bench syscall basic -l {CALLS}")))?;
+        Ok(usage.cpu.as_nanos() as f64 / f64::from(CALLS))
+    })?;
+    for (key, series) in contestants.iter().zip(&results) {
+        line(&format!("--by {key}"), series);
+    }
     Ok(())
 }
 
