@@ -171,9 +171,14 @@ impl<'a> Replay<'a> {
         let mut trace = std::mem::take(self.timeline.traces.of(&stretch.origin)?);
         trace.seek(stretch.offset);
         while let Some(bytes) = self.cursor.stream.next_attachment()? {
-            trace.feed(&stretch.origin, bytes, |sample| {
-                (self.counter).add_spe(stretch.event, sample, &mut self.timeline);
-            });
+            trace.feed(
+                &stretch.origin,
+                bytes,
+                #[inline(always)]
+                |sample| {
+                    (self.counter).add_spe(stretch.event, sample, &mut self.timeline);
+                },
+            );
         }
         *self.timeline.traces.of(&stretch.origin)? = trace;
         Ok(())

@@ -47,9 +47,14 @@ impl Decoder {
         self.position = self.position.wrapping_add(bytes.len() as u64);
         let mut at_start = !self.is_within_record();
         loop {
-            let window = bytes.first_chunk().filter(|_| at_start);
-            let whole = window.and_then(|window| self.shapes.read(window));
-            let Some((operation, length)) = whole.or_else(|| self.read_packets(bytes)) else {
+            while at_start
+                && let Some(window) = bytes.first_chunk()
+                && let Some((operation, length)) = self.shapes.read(window)
+            {
+                bytes = &bytes[length..];
+                emit(&operation);
+            }
+            let Some((operation, length)) = self.read_packets(bytes) else {
                 return;
             };
             (bytes, at_start) = (&bytes[length..], true);

@@ -11,20 +11,20 @@ const LONGEST: usize = 128;
 const BLOCK: usize = 64;
 const MOST_SHAPES: usize = 8;
 
-/// The bytes from a record's start on, with room to load any of its payloads as a word.
-pub type Window = [u8; LONGEST + packet::WINDOW];
+/// The bytes from a record's start on, with room to load a word at any offset that fits a byte.
+pub type Window = [u8; 256 + packet::WINDOW];
 
 /// Where a payload lies. The mask of one that is absent is zero.
 #[derive(Clone, Copy, Debug, Default)]
 struct Payload {
-    offset: usize,
+    offset: u8,
     mask: u64,
 }
 
 impl Payload {
     #[inline(always)]
     fn or_zero(self, window: &Window) -> u64 {
-        let word = window[self.offset % LONGEST..].first_chunk();
+        let word = window[self.offset.into()..].first_chunk();
         word.map_or(0, |word| u64::from_le_bytes(*word)) & self.mask
     }
 
@@ -70,7 +70,7 @@ impl Shape {
             };
             mask.get_mut(start..start + length)?[..header_bytes].fill(0xff);
             let payload = Payload {
-                offset: start + header_bytes,
+                offset: (start + header_bytes) as u8,
                 mask: ((1_u128 << (8 * (length - header_bytes))) - 1) as u64,
             };
             start += length;

@@ -111,18 +111,22 @@ impl Trace {
             let to_cut = self.cuts.last().map_or(u64::MAX, |cut| cut - position);
             let (piece, rest) = bytes.split_at(to_cut.min(bytes.len() as u64) as usize);
             bytes = rest;
-            self.decoder.feed(piece, |operation| {
-                let clocked = operation.timestamp.zip(origin.clock.as_ref());
-                let time = clocked.map(|(ticks, clock)| clock.nanoseconds(ticks));
-                if time.is_some_and(|time| time < self.new_from_ns) {
-                    return;
-                }
-                let running = time.and_then(|time| self.schedule.running_at(time));
-                sample[Field::Time] = time.unwrap_or(origin.fallback_ns);
-                fill(&mut sample, operation, origin, running);
-                self.last_ns = Some(sample[Field::Time]);
-                emit(&mut sample);
-            });
+            self.decoder.feed(
+                piece,
+                #[inline(always)]
+                |operation| {
+                    let clocked = operation.timestamp.zip(origin.clock.as_ref());
+                    let time = clocked.map(|(ticks, clock)| clock.nanoseconds(ticks));
+                    if time.is_some_and(|time| time < self.new_from_ns) {
+                        return;
+                    }
+                    let running = time.and_then(|time| self.schedule.running_at(time));
+                    sample[Field::Time] = time.unwrap_or(origin.fallback_ns);
+                    fill(&mut sample, operation, origin, running);
+                    self.last_ns = Some(sample[Field::Time]);
+                    emit(&mut sample);
+                },
+            );
         }
     }
 

@@ -194,7 +194,19 @@ impl Aggregator {
     /// The index of the sample's group.
     #[inline(always)]
     fn group(&mut self, event: usize, sample: &Sample, stack: &[u64]) -> usize {
-        let (indexes, width) = (&self.indexes, self.indexes.len() + 1);
+        // With a known number of words, the loops over them are unrolled.
+        match self.indexes.len() {
+            1 => self.group_by(1, event, sample, stack),
+            2 => self.group_by(2, event, sample, stack),
+            3 => self.group_by(3, event, sample, stack),
+            4 => self.group_by(4, event, sample, stack),
+            words => self.group_by(words, event, sample, stack),
+        }
+    }
+
+    #[inline(always)]
+    fn group_by(&mut self, words: usize, event: usize, sample: &Sample, stack: &[u64]) -> usize {
+        let (indexes, width) = (&self.indexes[..words], words + 1);
         let words = || indexes.iter().map(|&it| sample.words[it % Sample::WORDS]);
         let hash = hash_of(self.seed, event as u64, words());
         let same = |&group: &u32| {

@@ -187,7 +187,7 @@ fn any_bytes_decode_alike_however_they_are_cut() {
             stream[random.usize(..1280)] = *random.choice(&bytes).unwrap();
         }
         let whole = decode(&[&stream]);
-        for piece_bytes in [random.usize(1..20), random.usize(150..400)] {
+        for piece_bytes in [random.usize(1..20), random.usize(270..600)] {
             let pieces: Vec<_> = stream.chunks(piece_bytes).collect();
             assert_eq!(decode(&pieces), whole, "{stream:x?}");
         }
