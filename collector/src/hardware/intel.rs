@@ -23,6 +23,7 @@ const DEFAULT_LDLAT: u32 = 30;
 const PRECISE: u64 = 2;
 /// The event and umask of `mem-stores` from Haswell to Ice Lake, which do not time stores.
 const UNTIMED_STORES: u64 = 0x82d0;
+const EFFICIENT_STORES: u64 = 0x06d0;
 
 fn memory_events(
     host: &Host,
@@ -93,13 +94,26 @@ fn describe(host: &Host, raw: &RawEvent, event: &mut PlannedEvent) {
     event.mislabels_stores = access == Access::Store && core == Core::Efficient;
 }
 
+/// As [`PlannedEvent::mislabels_stores`].
+pub(super) fn mislabels_stores(event: &RecordedEvent<'_>) -> bool {
+    recorded_core(event) == Some(Core::Efficient) && event.config[0] & 0xffff == EFFICIENT_STORES
+}
+
+fn recorded_core(event: &RecordedEvent<'_>) -> Option<Core> {
+    (event.cpu_field(0)? == NAME).then_some(())?;
+    Some(Core::of_model(
+        event.cpu_number(1)?,
+        event.cpu_number(2)?,
+        event.pmu,
+    ))
+}
+
 fn describe_recorded(
     event: &RecordedEvent<'_>,
     access: Access,
     source: &mut Source,
 ) -> Option<bool> {
-    (event.cpu_field(0)? == NAME).then_some(())?;
-    let core = Core::of_model(event.cpu_number(1)?, event.cpu_number(2)?, event.pmu);
+    let core = recorded_core(event)?;
     measure(core, event.kernel(), access, event.precise, source);
     let ldlat = event.config[1] as u32 & 0xffff;
     source.threshold = (access == Access::Load && ldlat > 0).then_some(ldlat);

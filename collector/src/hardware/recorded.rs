@@ -56,6 +56,11 @@ impl RecordedEvent<'_> {
         source
     }
 
+    /// Whether it samples only stores, which its driver may call loads.
+    pub fn mislabels_stores(&self) -> bool {
+        super::intel::mislabels_stores(self)
+    }
+
     pub(super) fn kernel(&self) -> (u32, u32) {
         kernel_version(self.kernel_release)
     }

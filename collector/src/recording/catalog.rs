@@ -15,6 +15,8 @@ pub struct Route {
     /// An index into [`Catalog::sources`].
     pub source: usize,
     pub latencies: PartSet,
+    /// The samples say that they are loads, and are stores.
+    pub mislabelled: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -76,6 +78,10 @@ impl Catalog {
         let attr = &metadata.events.list[event].attr;
         let routes = &mut self.by_event[event];
         let describe = |access| recorded_event(metadata, attr).describe(access);
+        let labelled = access;
+        let mislabelled =
+            access == Access::Load && recorded_event(metadata, attr).mislabels_stores();
+        let access = if mislabelled { Access::Store } else { access };
         let mut source = if access != Access::Other || attr.is_page_faults() {
             describe(access)
         } else if routes.by_access.iter().any(Option::is_some) {
@@ -103,8 +109,9 @@ impl Catalog {
         let route = Route {
             source: self.sources.len(),
             latencies: source.latencies,
+            mislabelled,
         };
-        routes.by_access[access as usize] = Some(route);
+        routes.by_access[labelled as usize] = Some(route);
         self.add(metadata, (event, access), source);
         Some(route)
     }

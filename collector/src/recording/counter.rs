@@ -75,6 +75,9 @@ impl<'a> Counter<'a> {
         let route = (self.catalog).route(&timeline.metadata, event, sample, rest.weights);
         if let Some(route) = route {
             sample.set_weights(rest.weights, route.latencies);
+            if route.mislabelled {
+                sample[Field::DataSrc] = sample.data_src().as_store().0;
+            }
             if self.fields.contains(Field::Stack) {
                 timeline.stacks.read(rest.callchain, &mut self.stack);
                 sample[Field::Stack] = FixedState::default().hash_one(&self.stack);
@@ -116,7 +119,12 @@ impl<'a> Counter<'a> {
         match (route, kept) {
             (None, _) => tally.counters.not_memory += 1,
             (_, false) => tally.counters.filtered += 1,
-            (Some(Route { source, latencies }), true) => {
+            (
+                Some(Route {
+                    source, latencies, ..
+                }),
+                true,
+            ) => {
                 if self.ignored_address_bits != 0 && address_in(sample, Field::Addr).is_some() {
                     let (pid, address) = (sample[Field::Pid] as u32, sample[Field::Addr]);
                     let shared = || timeline.names.code.representative(pid, address, time);

@@ -156,3 +156,18 @@ fn a_loss_is_counted_once_though_perf_writes_it_twice() {
     let counters = &output.says("47 samples were lost").json()["samples"];
     assert_eq!([&counters["lost"], &counters["throttled"]], [47, 1]);
 }
+
+#[test]
+fn an_efficient_cores_stores_are_stores_though_the_driver_calls_them_loads() {
+    let events =
+        [("loads", 0x5d0), ("stores", 0x6d0)].map(|(name, config)| Event::new(name, 4, config));
+    let mut recording = on("GenuineIntel,6,175,3", "6.8.0", &events);
+    recording
+        .sample(&sample(0, RAM_LOAD, 1))
+        .sample(&sample(1, RAM_LOAD, 2));
+    let summary = report(&recording.file(), "--by op");
+    assert_eq!(
+        sums(&summary, "event,op", "/samples"),
+        ["loads LOAD: 1", "stores STORE: 1"]
+    );
+}
