@@ -14,7 +14,6 @@ pub mod feature {
     pub const HOSTNAME: u64 = 3;
     pub const OSRELEASE: u64 = 4;
     pub const ARCH: u64 = 6;
-    pub const CPUDESC: u64 = 8;
     pub const CPUID: u64 = 9;
     pub const EVENT_DESC: u64 = 12;
     pub const NUMA_TOPOLOGY: u64 = 14;
@@ -29,7 +28,7 @@ pub mod feature {
     pub fn is_used(feature: u64) -> bool {
         matches!(
             feature,
-            BUILD_ID..=OSRELEASE | ARCH | CPUDESC | CPUID | EVENT_DESC | NUMA_TOPOLOGY
+            BUILD_ID..=OSRELEASE | ARCH | CPUID | EVENT_DESC | NUMA_TOPOLOGY
         ) || matches!(feature, PMU_MAPPINGS | CACHE..=MEM_TOPOLOGY | CLOCK_DATA)
     }
 }
@@ -41,7 +40,6 @@ pub struct Features {
     pub hostname: Option<String>,
     pub kernel_release: Option<String>,
     pub architecture: Option<String>,
-    pub cpu_description: Option<String>,
     /// `GenuineIntel,6,85,4` on x86, the MIDR in hex on Arm, `version,revision` on POWER.
     pub cpu_id: Option<String>,
     pub pmu_names: BTreeMap<u32, String>,
@@ -63,7 +61,6 @@ impl Features {
             feature::HOSTNAME => self.hostname = Some(bytes.string()?),
             feature::OSRELEASE => self.kernel_release = Some(bytes.string()?),
             feature::ARCH => self.architecture = Some(bytes.string()?),
-            feature::CPUDESC => self.cpu_description = Some(bytes.string()?),
             feature::CPUID => self.cpu_id = Some(bytes.string()?),
             feature::BUILD_ID => {
                 while !bytes.0.is_empty() {
