@@ -42,7 +42,9 @@ pub enum What {
     },
     Exit,
     /// The start or the end of a time from which records are missing.
-    Lost,
+    Lost {
+        is_start: bool,
+    },
 }
 
 /// The arguments of an `mremap`.

@@ -17,6 +17,8 @@ use crate::sys::bpf::release_free_memory;
 pub const KERNEL: &str = "[kernel]";
 const RECORDED_IMAGE: &str = "[kernel.kallsyms]";
 const MAX_REGIONS: usize = 1 << 16;
+/// The kernel's `KSYM_NAME_LEN`.
+const MAX_NAME_BYTES: usize = 512;
 
 #[derive(Debug, Default)]
 pub struct KernelName {
@@ -142,7 +144,7 @@ impl Kernel {
                         },
                         _,
                     )) => earlier.as_ref() == Some(name),
-                    _ => true,
+                    _ => name.len() < MAX_NAME_BYTES,
                 });
                 (
                     *start,

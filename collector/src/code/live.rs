@@ -113,12 +113,14 @@ impl Reader {
 
     fn lose(&mut self, since: u64) {
         self.in_doubt = true;
-        let lost = |time| Event {
+        let lost = |time, is_start| Event {
             time,
             pid: 0,
-            what: What::Lost,
+            what: What::Lost { is_start },
         };
-        self.watcher.events.extend([since, now_ns()].map(lost));
+        self.watcher
+            .events
+            .extend([lost(since, true), lost(now_ns(), false)]);
     }
 }
 

@@ -116,7 +116,7 @@ impl Code {
         self.pending.sort_by_key(|event| event.time);
         let due = self.pending.partition_point(|event| event.time <= time);
         for event in self.pending.drain(..due) {
-            self.losses += u64::from(matches!(event.what, What::Lost));
+            self.losses += u64::from(matches!(event.what, What::Lost { is_start: true }));
             self.processes.apply(event);
         }
     }
@@ -159,7 +159,7 @@ impl Code {
 
     /// How often records of mappings have gone missing since this was last called.
     pub fn take_losses(&mut self) -> u64 {
-        std::mem::take(&mut self.losses) / 2
+        std::mem::take(&mut self.losses)
     }
 
     /// Where a data address lay in a process's memory.

@@ -182,7 +182,7 @@ impl Processes {
     pub fn apply(&mut self, Event { time, pid, what }: Event) {
         let inherited = match what {
             What::Fork { parent } => self.image(parent, time).cloned(),
-            What::Lost => return self.lose_track(time),
+            What::Lost { .. } => return self.lose_track(time),
             _ => None,
         };
         let process = self.by_pid.entry(pid).or_default();
@@ -224,7 +224,7 @@ impl Processes {
                 process.current();
                 process.exited = Some(time);
             }
-            What::Lost => {}
+            What::Lost { .. } => {}
         }
         if self.growth > MAX_LAYERS / 4 {
             self.growth = 0;

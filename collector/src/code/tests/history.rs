@@ -147,11 +147,13 @@ fn after_lost_records_no_old_mapping_is_trusted() {
     code.pending.push(Event {
         time: 20,
         pid: 0,
-        what: What::Lost,
+        what: What::Lost { is_start: true },
     });
     assert_eq!(code.show(Key::Dso, PID, 0x1000, 15, 15), "a.so");
     assert_eq!(code.show(Key::Dso, PID, 0x1000, 15, 25), UNKNOWN);
     assert_eq!(code.show(Key::Dso, PID, 0x1000, 25, 25), UNKNOWN);
+    // Its end may come only in the next interval.
+    assert_eq!(code.take_losses(), 1);
 }
 
 #[test]
