@@ -9,6 +9,9 @@ use crate::maps;
 use crate::memory::Object;
 use crate::read::{cgroup_id, process_id};
 
+/// `BINPRM_FLAGS_ENFORCE_NONDUMP`: the user may run the file but not read it.
+const ENFORCE_NONDUMP: u32 = 1;
+
 /// Every new pid is written, so a reused one needs no tracepoint on exit.
 #[raw_tracepoint]
 fn sched_process_fork(context: RawTracePointContext) -> u32 {
@@ -33,8 +36,10 @@ fn sched_process_exec(context: RawTracePointContext) -> u32 {
         maps::set_process(pid, process::SELECTED);
     }
     // An `exec` that gains privileges clears some personality flags.
-    let cleared: u32 = Object::at(context.arg(2)).read(config.offsets.exec_cleared_personality);
-    if cleared != 0 && maps::process(pid) == process::SELECTED {
+    let program = Object::at(context.arg(2));
+    let cleared: u32 = program.read(config.offsets.exec_cleared_personality);
+    let unreadable = program.read::<u32>(config.offsets.exec_flags) & ENFORCE_NONDUMP;
+    if cleared | unreadable != 0 && maps::process(pid) == process::SELECTED {
         tell(&{ Message::PRIVILEGED_EXEC }, size_of::<u64>());
     }
     0

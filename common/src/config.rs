@@ -114,6 +114,7 @@ offsets! {
     cgroup_root = "cgroup.root",
     root_hierarchy = "cgroup_root.hierarchy_id",
     exec_cleared_personality = "linux_binprm.per_clear",
+    exec_flags = "linux_binprm.interp_flags",
 }
 
 impl Offsets {
@@ -177,7 +178,7 @@ impl Message {
     pub const DRAIN: u64 = 0;
     pub const CGROUP_CREATED: u64 = 1;
     pub const CGROUP_REMOVED: u64 = 2;
-    /// A selected process has run a set-id program. Only `kind` is sent.
+    /// A selected process has run a set-id or unreadable program. Only `kind` is sent.
     pub const PRIVILEGED_EXEC: u64 = 3;
     pub const NAME_OFFSET: usize = core::mem::offset_of!(Self, step.name);
 }

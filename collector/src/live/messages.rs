@@ -20,7 +20,7 @@ pub struct Messages {
     pub must_look: bool,
     /// Cgroups removed since names were last given.
     pub removed: usize,
-    /// A selected process has run a set-id program since this was last cleared.
+    /// A selected process has run a set-id or unreadable program since this was last cleared.
     pub privileged_exec: bool,
 }
 

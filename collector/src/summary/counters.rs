@@ -53,7 +53,7 @@ counters! {
     throttled,
     /// Nanoseconds, summed over events and CPUs, for which an event waited for a counter.
     multiplexed_ns,
-    /// Times that an event was reopened: on a CPU that came online, or after a set-id program ran.
+    /// Times that an event was reopened: on a CPU that came online, or after a protected program ran.
     reopened,
     /// Times that the sampling rate was lowered to keep within the overhead limit.
     slowed,

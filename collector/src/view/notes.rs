@@ -124,7 +124,7 @@ fn losses(summary: &Summary) -> impl Iterator<Item = String> {
         ),
         (
             samples.reopened,
-            "events were reopened, after a short gap: a CPU came online, or the command ran a set-id program",
+            "events were reopened, after a short gap: a CPU came online, or the command ran a set-id or unreadable program",
         ),
         (
             samples.paused_ns / 1_000_000,

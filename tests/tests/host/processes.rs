@@ -1,13 +1,15 @@
 //! `--pid` and `-- COMMAND` cover threads and children, present and future, and nothing else.
 
+use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use memlens_tests::profiler::Profiler;
 use memlens_tests::programs::workload_path;
-use memlens_tests::summary::totals;
+use memlens_tests::summary::{counter, totals};
 use memlens_tests::workload::Gated;
 use memlens_tests::{Run, memlens, workload};
 
@@ -128,4 +130,21 @@ fn a_term_that_the_event_cannot_report_is_refused() {
             "{output}"
         );
     }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_command_that_its_user_cannot_read_is_still_sampled() {
+    const NOBODY: &str = "65534";
+    let program = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+    fs::copy(workload_path(), &program).unwrap();
+    fs::set_permissions(&program, Permissions::from_mode(0o111)).unwrap();
+    let mut command = memlens();
+    command.env("SUDO_UID", NOBODY).env("SUDO_GID", NOBODY);
+    command.args(["-e", "page-faults", "-c", "1", "--by=op", "--format=json"]);
+    // The workload waits for its line, by when the events are open again.
+    let script = r#"(sleep 2; echo) | "$0" bursts 64000 >/dev/null"#;
+    let summary = command.args(["--", "sh", "-c", script]).arg(&program);
+    let counted = counter(&[summary.run().json()], "aggregated");
+    assert!((64_000..70_000).contains(&counted), "{counted}");
 }
