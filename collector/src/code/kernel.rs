@@ -1,11 +1,13 @@
 //! Names for addresses in the kernel and its modules, running or recorded.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::BufReader;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
+use std::thread::{self, JoinHandle};
 
 use super::binaries::in_perf_cache;
 use super::elf::{build_id_in_notes, is_recorded_id};
@@ -68,6 +70,8 @@ pub struct Kernel {
     regions: BTreeMap<u64, (Region, Option<Vec<u8>>)>,
     /// Read when first needed, which takes some 40 ms.
     table: Option<Table>,
+    /// The table of a recorded kernel with this build id, while it is read beside the samples.
+    coming: Option<(Vec<u8>, JoinHandle<Table>)>,
     with_data: bool,
     /// Code that has gone since the last samples were named, and before that. Samples from there
     /// cannot be told from those of what took its place.
@@ -99,9 +103,12 @@ impl Table {
     }
 
     fn running(with_data: bool) -> Self {
+        Self::new(File::open("/proc/kallsyms").ok(), true, with_data)
+    }
+
+    fn explained(self) -> Self {
         static EXPLAINED: Once = Once::new();
-        let table = Self::new(File::open("/proc/kallsyms").ok(), true, with_data);
-        if table.symbols.is_empty() {
+        if self.running && self.symbols.is_empty() {
             EXPLAINED.call_once(|| {
                 crate::notice(
                     "/proc/kallsyms shows no addresses, so kernel code has no names. That takes \
@@ -109,7 +116,7 @@ impl Table {
                 );
             });
         }
-        table
+        self
     }
 
     fn recorded(build_id: Option<&[u8]>, with_data: bool) -> Self {
@@ -199,7 +206,7 @@ impl Kernel {
     /// A variable, and the distance from its start.
     pub fn variable(&mut self, address: u64, machine: &Machine) -> Option<(String, u64)> {
         if !self.with_data {
-            (self.with_data, self.table) = (true, None);
+            (self.with_data, self.table, self.coming) = (true, None, None);
         }
         let symbol = self.name(address, machine).symbol;
         symbol.filter(|_| (self.table.as_ref()).is_some_and(|it| it.symbols.has_variables))
@@ -213,7 +220,7 @@ impl Kernel {
             .take_if(|it| it.stale && !it.symbols.in_image(address));
         let table = self
             .table
-            .get_or_insert_with(|| Table::running(self.with_data));
+            .get_or_insert_with(|| Table::running(self.with_data).explained());
         let is_removed = self
             .removed
             .iter()
@@ -243,6 +250,24 @@ impl Kernel {
         }
     }
 
+    /// Starts on a recorded kernel's symbols, which would otherwise hold up a short report.
+    pub fn read_ahead(&mut self, machine: &Machine) {
+        if let Some(id) = machine.build_ids.get(Path::new(RECORDED_IMAGE)).cloned() {
+            let wanted = id.clone();
+            let reader =
+                thread::Builder::new().spawn(move || Table::recorded(Some(&wanted), false));
+            self.coming = reader.ok().map(|reader| (id, reader));
+        }
+    }
+
+    /// `[kernel]`, or a module's name in brackets. A recording tells that without any symbols.
+    pub fn recorded_object(&self, address: u64) -> Cow<'static, str> {
+        match self.region(address).map(|(_, region, _)| &region.kind) {
+            Some(Kind::Module(path)) => format!("[{}]", module_name(path)).into(),
+            _ => KERNEL.into(),
+        }
+    }
+
     fn recorded_name(&mut self, address: u64, machine: &Machine) -> KernelName {
         let listed = |path: &Path| machine.build_ids.get(path).cloned();
         let image_id = || {
@@ -253,11 +278,15 @@ impl Kernel {
                 .or_else(|| listed(RECORDED_IMAGE.as_ref()))
         };
         if self.table.is_none() {
-            self.table = Some(Table::recorded(image_id().as_deref(), self.with_data));
+            let id = image_id();
+            let coming = self.coming.take().filter(|it| Some(&it.0) == id.as_ref());
+            let table = coming.and_then(|(_, reader)| reader.join().ok());
+            let table = table.unwrap_or_else(|| Table::recorded(id.as_deref(), self.with_data));
+            self.table = Some(table.explained());
         }
         let table = self.table.as_ref().expect("it was just read");
         let mut name = KernelName {
-            object: KERNEL.to_owned(),
+            object: self.recorded_object(address).into_owned(),
             object_offset: address,
             ..KernelName::default()
         };
@@ -284,7 +313,6 @@ impl Kernel {
             }
             Kind::Module(path) => {
                 let module = module_name(path);
-                name.object = format!("[{module}]");
                 name.object_offset = address - start;
                 name.build_id = build_id.map(<[u8]>::to_vec).or_else(|| listed(path));
                 let notes = format!("/sys/module/{module}/notes/.note.gnu.build-id");

@@ -103,6 +103,11 @@ impl Code {
         &mut self.machine
     }
 
+    /// Says that functions of a recording will be named.
+    pub fn expect_symbols(&mut self) {
+        self.naming.kernel.read_ahead(&self.machine);
+    }
+
     /// Takes in a recording's record, before the samples that it explains are named.
     pub fn apply(&mut self, record: &Sideband) {
         self.naming.kernel.apply(&record.change);

@@ -227,9 +227,12 @@ impl Naming {
 
     /// Opens no file.
     pub fn dso(&mut self, place: &Place, machine: &Machine) -> Option<Arc<str>> {
-        match place.in_file() {
-            Some((_, file, _)) => Some(file.name.clone()),
-            None => self.code(place, machine).dso,
+        match (place, place.in_file()) {
+            (_, Some((_, file, _))) => Some(file.name.clone()),
+            (Place::Kernel(address), _) if !machine.live => {
+                Some(self.kernel.recorded_object(*address).into())
+            }
+            _ => self.code(place, machine).dso,
         }
     }
 

@@ -96,6 +96,10 @@ impl<'a> Replay<'a> {
             &timeline.metadata.features,
             recording.modified,
         );
+        let is_function = |key: &Key| [Key::Symbol, Key::Srcline, Key::Stack].contains(key);
+        if held_keys.iter().any(is_function) {
+            timeline.names.code.expect_symbols();
+        }
 
         if query.interval.is_some() {
             scout.find_start(&mut timeline, &mut catalog)?;
