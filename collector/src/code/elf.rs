@@ -18,7 +18,7 @@ const MAX_SMALL_BYTES: u64 = 4096;
 const MAX_NOTES: usize = 64;
 const MAX_BUILD_ID_BYTES: usize = 64;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Segment {
     offset: u64,
     address: u64,
@@ -41,13 +41,13 @@ pub struct Extent {
     pub packing: Option<(u32, u64)>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct SymbolTable {
     pub entries: Extent,
     pub names: Extent,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Elf {
     pub is_64_bit: bool,
     pub endian: Endianness,
@@ -159,6 +159,11 @@ impl Elf {
     /// Zero-filled data counts as following its segment in the file, where another may lie too.
     pub fn data_addresses(&self, offset: u64) -> impl Iterator<Item = u64> {
         (self.segments.iter()).filter_map(move |it| it.address_of(offset, it.memory_size))
+    }
+
+    pub fn lowest_address(&self) -> u64 {
+        let addresses = self.segments.iter().map(|it| it.address);
+        addresses.min().unwrap_or(0)
     }
 
     pub fn code_section(&self, address: u64) -> Option<&Range<u64>> {
