@@ -12,10 +12,10 @@ use memlens_common::{Field, Sample};
 use memlens_tests::cgroup::TempCgroup;
 use memlens_tests::recordings;
 
-use super::Tools;
 use super::figures::{Series, at_most, heading, interleave, line};
 use super::process::{Running, field};
-use super::sampling::{FAULTS, cost, memlens_cost};
+use super::sampling::{EVERY_FAULT, FAULTS, check_counted, cost, memlens_cost};
+use super::{Tools, paired};
 use crate::paths;
 
 const BPFTRACE: &str = "software:page-faults:1 { @[cgroup] = hist(pid); }";
@@ -26,24 +26,22 @@ const PERF: &str =
 enum Contestant {
     Nothing,
     Memlens(&'static str),
-    Bpftrace,
     Perf,
 }
 
 pub fn run(tools: &Tools) -> Result<()> {
-    live(tools)?;
+    beside_perf(tools)?;
+    beside_bpftrace(tools)?;
     replayed(tools)?;
     footprint(tools)
 }
 
-fn live(tools: &Tools) -> Result<()> {
+fn beside_perf(tools: &Tools) -> Result<()> {
     heading("CPU nanoseconds for each page fault, every one sampled");
     let contestants = [
         ("nothing attached", Contestant::Nothing),
-        ("an empty eBPF program", Contestant::Memlens("empty")),
         ("memlens, kfunc", Contestant::Memlens("kfunc")),
         ("memlens, probe reads", Contestant::Memlens("probe-reads")),
-        ("bpftrace, a histogram by cgroup", Contestant::Bpftrace),
         ("perf record -d -W --all-cgroups", Contestant::Perf),
     ];
     let results = interleave(tools.rounds, &contestants, |&(_, contestant)| {
@@ -51,25 +49,7 @@ fn live(tools: &Tools) -> Result<()> {
         match contestant {
             Contestant::Nothing => cost(None, workload),
             Contestant::Memlens(path) => {
-                let counter = if path == "empty" { "" } else { "aggregated" };
-                memlens_cost(tools, &["--kernel-path", path], counter, workload)
-            }
-            Contestant::Bpftrace => {
-                let mut bpftrace = Command::new("bpftrace");
-                let cost = cost(
-                    Some(
-                        bpftrace
-                            .stdout(Stdio::null())
-                            .args(["-e", BPFTRACE, "-o"])
-                            .arg(&output),
-                    ),
-                    workload,
-                )?;
-                ensure!(
-                    fs::read_to_string(output)?.contains("@["),
-                    "bpftrace counted nothing"
-                );
-                Ok(cost)
+                memlens_cost(tools, &["--kernel-path", path], "aggregated", workload)
             }
             Contestant::Perf => {
                 fs::remove_file(&output).ok();
@@ -85,8 +65,7 @@ fn live(tools: &Tools) -> Result<()> {
     for ((name, _), series) in contestants.iter().zip(&results) {
         line(name, series);
     }
-    let [nothing, empty, kfunc, probe, bpftrace, perf] =
-        std::array::from_fn(|it| results[it].best());
+    let [nothing, kfunc, probe, perf] = std::array::from_fn(|it| results[it].best());
     at_most(
         "all that memlens adds, over all that perf adds",
         (kfunc - nothing) / (perf - nothing),
@@ -96,14 +75,47 @@ fn live(tools: &Tools) -> Result<()> {
         "  with probe reads",
         format_args!("{:9.2}", (probe - nothing) / (perf - nothing)),
     );
+    Ok(())
+}
+
+fn beside_bpftrace(tools: &Tools) -> Result<()> {
+    heading("Nanoseconds for each page fault above an empty eBPF program, in paired bursts");
+    let names = ["empty", "kfunc", "probe-reads", "bpftrace"];
+    let mut results = vec![Series::default(); names.len()];
+    for _ in 0..tools.rounds {
+        let mut profilers = names.map(|name| {
+            let mut command = match name {
+                "bpftrace" => Command::new(name),
+                path => tools.memlens(&format!("{EVERY_FAULT} --format json --kernel-path {path}")),
+            };
+            if name == "bpftrace" {
+                command.args(["-e", BPFTRACE]).stdout(Stdio::null());
+            }
+            command.arg("-o").arg(tools.scratch(name));
+            command
+        });
+        let costs = paired::costs_above_first(tools, &mut profilers)?;
+        for (series, cost) in results.iter_mut().zip(costs) {
+            series.0.push(cost);
+        }
+        for path in ["kfunc", "probe-reads"] {
+            check_counted(&tools.scratch(path), "aggregated", paired::FAULTS)?;
+        }
+        let printed = fs::read_to_string(tools.scratch("bpftrace"))?;
+        ensure!(printed.contains("@["), "bpftrace counted nothing");
+    }
+    for (name, series) in names.iter().zip(&results).skip(1) {
+        line(name, series);
+    }
+    let [_, kfunc, probe, bpftrace] = std::array::from_fn(|it| results[it].median());
     at_most(
-        "above the empty program, over bpftrace's",
-        (kfunc - empty) / (bpftrace - empty),
+        "memlens over bpftrace, by medians",
+        kfunc / bpftrace,
         1.0 / 3.0,
     );
     line(
         "  with probe reads",
-        format_args!("{:9.2}", (probe - empty) / (bpftrace - empty)),
+        format_args!("{:9.2}", probe / bpftrace),
     );
     Ok(())
 }

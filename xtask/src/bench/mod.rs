@@ -5,6 +5,7 @@ mod attribution;
 mod collector;
 mod figures;
 mod filter;
+mod paired;
 mod process;
 mod recordings;
 mod sampling;

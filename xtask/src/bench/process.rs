@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -49,6 +50,16 @@ impl Running {
     /// The CPU time of its living threads so far. It is exact while they sleep.
     pub fn cpu_time(&self) -> Result<Duration> {
         cpu_time_of(self.0.id())
+    }
+
+    /// A profiler is ready once it has gone quiet.
+    pub fn await_quiet(&self) -> Result<()> {
+        let mut before = Duration::MAX;
+        while self.cpu_time()?.abs_diff(before) > Duration::from_millis(2) {
+            before = self.cpu_time()?;
+            sleep(Duration::from_millis(300));
+        }
+        Ok(())
     }
 
     pub fn anonymous_bytes(&self) -> Result<u64> {

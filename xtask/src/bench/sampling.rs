@@ -1,6 +1,7 @@
 //! The cost of a sample: CPU time for each page fault while a profiler samples every one.
 
 use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
@@ -10,6 +11,8 @@ use anyhow::{Result, ensure};
 use super::Tools;
 use super::figures::Series;
 use super::process::Running;
+
+pub const EVERY_FAULT: &str = "-e page-faults -c 1 -d 1h";
 
 const BURSTS: u64 = 30;
 const BURST_FAULTS: u64 = 1 << 15;
@@ -24,12 +27,7 @@ pub fn cost(profiler: Option<&mut Command>, mut workload: Command) -> Result<f64
     let mut profiler = profiler.map(Running::start).transpose()?;
     let profiler_time =
         |it: &Option<Running>| it.as_ref().map_or(Ok(Duration::ZERO), Running::cpu_time);
-    // It is ready once it has gone quiet.
-    let mut before = Duration::MAX;
-    while profiler_time(&profiler)?.abs_diff(before) > Duration::from_millis(2) {
-        before = profiler_time(&profiler)?;
-        sleep(Duration::from_millis(300));
-    }
+    profiler.iter().try_for_each(Running::await_quiet)?;
     let before = profiler_time(&profiler)?;
     let mut answers = workload
         .0
@@ -68,14 +66,21 @@ pub fn memlens_cost(
     workload: Command,
 ) -> Result<f64> {
     let output = tools.scratch("cost.json");
-    let mut memlens = tools.memlens("-e page-faults -c 1 -d 1h");
+    let mut memlens = tools.memlens(EVERY_FAULT);
     let cost = cost(Some(memlens.args(options).arg("-o").arg(&output)), workload)?;
-    let summary: serde_json::Value = serde_json::from_slice(&std::fs::read(output)?)?;
+    if !counter.is_empty() {
+        check_counted(&output, counter, FAULTS)?;
+    }
+    Ok(cost)
+}
+
+/// A profiler that missed faults would look cheap.
+pub fn check_counted(summary: &Path, counter: &str, faults: u64) -> Result<()> {
+    let summary: serde_json::Value = serde_json::from_slice(&std::fs::read(summary)?)?;
     let samples = &summary["samples"];
     ensure!(
-        counter.is_empty()
-            || (samples[counter].as_u64() >= Some(FAULTS) && samples["overflowed"] == 0),
-        "memlens {options:?} did not count every fault: {samples}"
+        samples[counter].as_u64() >= Some(faults) && samples["overflowed"] == 0,
+        "memlens did not count every fault: {samples}"
     );
-    Ok(cost)
+    Ok(())
 }
