@@ -45,7 +45,7 @@ pub fn is_present(file: &File) -> bool {
 /// The file's totals. Without a sound digest the caller reads the intervals instead.
 pub fn read(file: &File) -> Option<Vec<Summary>> {
     let mut totals = Vec::new();
-    let notice = Reader::default().read_with(content(file)?.as_slice(), 1, &mut |total| {
+    let notice = Reader::default().read_with(content(file)?.as_slice(), 0, 1, &mut |total| {
         totals.push(total);
         Ok(())
     });
@@ -60,7 +60,7 @@ pub fn make(file: &File, length: u64) -> Result<Vec<u8>> {
     };
     let limit = MAX_BYTES.min(4096 + length as usize / 3);
     let mut content = Vec::new();
-    let outcome = reader.read_with(BufReader::new(file), 1, &mut |total| {
+    let outcome = reader.read_with(BufReader::new(file), 0, 1, &mut |total| {
         content.extend(frame(&total)?);
         ensure!(content.len() <= limit, "the keys repeat too little");
         Ok(())

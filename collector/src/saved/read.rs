@@ -73,8 +73,7 @@ impl Reader {
         name: &str,
         visit: Visit<'_>,
     ) -> Result<Vec<String>> {
-        let documents = Documents::new(input, file_bytes);
-        let notice = documents.and_then(|it| self.read_documents(it, parse::threads(), visit));
+        let notice = self.read_with(input, file_bytes, parse::threads(), visit);
         let notice = notice.with_context(|| name.to_owned())?;
         Ok(Vec::from_iter(notice.map(|it| format!("{name}: {it}"))))
     }
@@ -99,21 +98,15 @@ impl Reader {
         self.read_sized(&file, file.metadata()?.len(), &name, visit)
     }
 
+    /// `file_bytes` is 0 where the input is not a whole file.
     pub(super) fn read_with(
         &self,
         input: impl Read,
+        file_bytes: u64,
         threads: usize,
         visit: Visit<'_>,
     ) -> Result<Option<String>> {
-        self.read_documents(Documents::new(input, 0)?, threads, visit)
-    }
-
-    fn read_documents(
-        &self,
-        mut documents: Documents<'_>,
-        threads: usize,
-        visit: Visit<'_>,
-    ) -> Result<Option<String>> {
+        let mut documents = Documents::new(input, file_bytes)?;
         let mut run = Run::default();
         let mut unfinished = None;
         parse::each(

@@ -225,7 +225,7 @@ fn many_batches_come_back_in_order() {
         crate::output::write_json(&mut text, &example(number, [("/a".into(), 1)])).unwrap();
     }
     let mut starts = Vec::new();
-    let outcome = Reader::default().read_with(text.as_slice(), 3, &mut |summary| {
+    let outcome = Reader::default().read_with(text.as_slice(), 0, 3, &mut |summary| {
         starts.push(summary.start);
         Ok(())
     });
